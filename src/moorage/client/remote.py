@@ -1,6 +1,6 @@
 """Connects to another machine's host through its gateway.
 
-A connection is one end of a socket pair, whose other end two threads join to a WebSocket. So both clients drive a
+A connection is one end of a socket pair, whose other end is joined to a WebSocket. So both clients drive a
 remote host exactly as they drive a local one. A token goes only to the address that it came from: nothing here follows
 a redirect or uses a proxy.
 """
@@ -11,16 +11,15 @@ import http.client
 import os
 import socket
 import ssl
-import threading
 from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import msgspec
 from websockets.exceptions import InvalidStatus, WebSocketException
-from websockets.sync.client import ClientConnection, connect
 
 from moorage.client.launch import ANSWER_SECONDS, exchange_hellos
+from moorage.client.websocket_bridge import open_bridge
 from moorage.core.addresses import gateway_address
 from moorage.core.errors import MoorageError
 from moorage.core.values import Failure
@@ -60,17 +59,10 @@ class RemoteConnector:
 
     def connect(self, operation: str) -> socket.socket:
         headers = {"Authorization": f"Bearer {self._credential()}"}
-        with self._translate_errors(), contextlib.ExitStack() as stack:
-            tcp = stack.enter_context(socket.create_connection(self._address, CONNECT_SECONDS))
+        with self._translate_errors():
+            tcp = socket.create_connection(self._address, CONNECT_SECONDS)
             tcp.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            tcp.settimeout(None)
-            uri = f"ws{self.url.removeprefix('http')}/ws"
-            websocket = stack.enter_context(
-                connect(uri, sock=tcp, additional_headers=headers, max_size=None, open_timeout=ANSWER_SECONDS)
-            )
-            near, far = socket.socketpair()
-            threading.Thread(target=_send, args=(far, websocket), daemon=True).start()
-            threading.Thread(target=_receive, args=(websocket, far, stack.pop_all()), daemon=True).start()
+            near = open_bridge(tcp, f"ws{self.url.removeprefix('http')}/ws", headers)
         reply = exchange_hellos(near, self._surface)
         if isinstance(reply, frames.Accepted):
             return near
@@ -124,19 +116,3 @@ class RemoteConnector:
             cause = getattr(error, "strerror", None) or str(error) or "no answer"
             message = f"{self.url} cannot be reached: {cause}. Is `moorage serve` running there?"
             raise MoorageError("unreachable", message) from None
-
-
-def _send(far: socket.socket, websocket: ClientConnection) -> None:
-    with contextlib.suppress(OSError, ValueError, WebSocketException), far.makefile("rb") as lines:
-        for line in lines:
-            websocket.send(line.rstrip(b"\n"), text=True)
-    websocket.close()
-
-
-def _receive(websocket: ClientConnection, far: socket.socket, opened: contextlib.ExitStack) -> None:
-    with opened, far:
-        with contextlib.suppress(OSError, WebSocketException):
-            while True:
-                far.sendall(websocket.recv(decode=False) + b"\n")
-        with contextlib.suppress(OSError):
-            far.shutdown(socket.SHUT_RDWR)

@@ -2,8 +2,10 @@
 
 import asyncio
 import contextlib
+import http.server
 import json
 import stat
+import threading
 
 import pytest
 import trustme
@@ -148,3 +150,22 @@ def test_over_tls_the_certificate_is_checked(rig, tmp_path, monkeypatch):
             assert refusal(lambda: client.call(p.HostStatus())).code == "untrusted"
             monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
             assert client.call(p.HostStatus()).pid == rig.status().pid
+
+
+def test_a_redirect_is_not_followed():
+    class Redirect(http.server.BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.1"
+
+        def do_GET(self):
+            paths.append(self.path)
+            self.send_response(307)
+            self.send_header("Location", "/elsewhere")
+            self.send_header("Content-Length", "0")
+            self.end_headers()
+
+    paths = []
+    with http.server.HTTPServer(("127.0.0.1", 0), Redirect) as server:
+        threading.Thread(target=server.handle_request, daemon=True).start()
+        with BlockingClient(f"http://127.0.0.1:{server.server_port}", token="t") as client:
+            error = refusal(lambda: client.call(p.HostStatus()))
+    assert (error.code, "HTTP 307" in error.message, paths) == ("not_a_gateway", True, ["/ws"])
