@@ -256,7 +256,7 @@ export function OverviewPage() {
         <input
           type="search"
           aria-label="Search sessions"
-          placeholder="Search sessions"
+          placeholder="Search"
           data-key="/"
           value={typed}
           onInput={(event) => go(withQuery("#/", { q: event.currentTarget.value }), { replace: true })}
@@ -284,7 +284,7 @@ export function OverviewPage() {
     return rows.value ? <Projects sessions={rows.value} filter={filter} /> : <Loading />;
   };
   return (
-    <Page title="Overview" actions={tools}>
+    <Page title={show === "archived" && !typed ? "Archive" : "Overview"} actions={tools}>
       {!typed && !!rows.value?.length && (
         <div class="tiles">
           {FILTERS.map((state) => (

@@ -24,7 +24,16 @@ export type Start = {
 
 /** `to` is a session's id or, with `start`, `NEW_SESSION`. It is also the key of the draft that it came from. */
 export type Outgoing = { to: string; text: string; files: Attachment[]; isSteer?: boolean; start?: Start };
-export type Entry = Outgoing & { id: string; state: "waiting" | "sending" | "refused"; problem?: string };
+export type Entry = Outgoing & {
+  id: string;
+  state: "waiting" | "sending" | "refused";
+  problem?: string;
+  /** What was made for a refused start is removed, so the next try makes it again under other command ids. */
+  refusals?: number;
+};
+
+/** The steps that remove what has been made for a new session, the last made first. */
+type Undo = (() => Promise<unknown>)[];
 
 export const outbox = signal<Entry[]>([]);
 
@@ -76,23 +85,27 @@ async function sendNext(entry: Entry): Promise<void> {
   const target = entry.start ? entry.id : entry.to;
   if (busyTargets.has(target)) return;
   busyTargets.add(target);
+  const undo: Undo = [];
   try {
     await mark(entry.id, { state: "sending" });
     if (!outbox.value.some(({ id }) => id === entry.id)) return; // another tab took it back
-    const sessionId = await deliver(entry);
+    const sessionId = await deliver(entry, undo);
     await change((entries) => entries.filter(({ id }) => id !== entry.id));
     onDelivery.get(entry.id)?.(sessionId);
     onDelivery.delete(entry.id);
   } catch (error) {
-    await mark(entry.id, { state: "refused", problem: messageOf(error) });
+    const refused = { state: "refused", problem: messageOf(error), refusals: (entry.refusals ?? 0) + 1 } as const;
+    const isThisTry = ({ id, refusals }: Entry) => id === entry.id && refusals === entry.refusals;
+    await change((entries) => entries.map((each) => isThisTry(each) ? { ...each, ...refused } : each));
+    for (const step of undo) await step().catch(() => {}); // another tab may have done it
   } finally {
     busyTargets.delete(target);
     outbox.value = [...outbox.value]; // the next one is due
   }
 }
 
-async function deliver({ id, to, text, files, isSteer, start }: Entry): Promise<string> {
-  const sessionId = start ? await createSession(id, start) : to;
+async function deliver({ id, to, text, files, isSteer, start, refusals }: Entry, undo: Undo): Promise<string> {
+  const sessionId = start ? await createSession(refusals ? `${id}-${refusals}` : id, start, undo) : to;
   const message = { commandId: id, sessionId, text, attachments: forHost(files) };
   if (start?.goal) {
     await call("goal.set", { ...message, ...start.goal });
@@ -106,10 +119,17 @@ async function deliver({ id, to, text, files, isSteer, start }: Entry): Promise<
   return sessionId;
 }
 
-async function createSession(id: string, { cwd, inWorktree, model, mode, effort }: Start): Promise<string> {
+async function createSession(id: string, { cwd, inWorktree, model, mode, effort }: Start, undo: Undo): Promise<string> {
   if (inWorktree) {
     await call("session.preview", { cwd, model, mode }); // so that a bad choice leaves no worktree behind
-    cwd = (await call("worktree.create", { commandId: `${id}-w`, cwd })).cwd;
+    const worktree = await call("worktree.create", { commandId: `${id}-w`, cwd });
+    undo.unshift(() => call("worktree.remove", { worktreeId: worktree.id })); // the host keeps one that has work in it
+    cwd = worktree.cwd;
   }
-  return (await call("session.create", { commandId: `${id}-s`, cwd, model, mode, effort })).id;
+  const { id: sessionId, lastSeq } = await call("session.create", { commandId: `${id}-s`, cwd, model, mode, effort });
+  undo.unshift(async () => {
+    const isUnused = (await call("session.find", { sessionId })).lastSeq === lastSeq;
+    if (isUnused) await call("session.delete", { sessionId });
+  });
+  return sessionId;
 }

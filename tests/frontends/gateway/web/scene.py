@@ -3,15 +3,16 @@
 import re
 import subprocess
 import threading
+from functools import cached_property
 
 from playwright.sync_api import expect
 
 from moorage import protocol as p
 from moorage.testing import Call, Reply
 from tests.features.landing.project import Project
-from tests.frontends.gateway.web.browser import box, go, open_tab, press, send
+from tests.frontends.gateway.web.browser import box, button, go, open_tab, press, send
 from tests.pictures import picture
-from tests.rig import bash, steps
+from tests.rig import bash, steps, until
 
 TIDES = '''"""Tide heights between low and high water."""
 
@@ -73,8 +74,25 @@ class Scene:
         rig.file("tides/legacy.py", "FEET = 0.3048\n")
         rig.file("NOTES.txt", "Heights are in metres.\n")
         self.project = Project(rig)
+        self._spare_worktree = rig.client.call(p.WorktreeCreate(cwd=str(rig.workspace))).cwd
         self._finished_work(rig.workspace)
         self._open_work(self._project("storefront"), self._project("billing-api"))
+
+    @cached_property
+    def landed(self):
+        """A session with a goal and a pull request. It is archived, to keep it off the overview."""
+        rig, fix = self.rig, edit("NOTES.txt", "metres", "metres above chart datum")
+        steps_taken = (Call("Read", {"path": "NOTES.txt"}), fix, "The notes now name the datum.")
+        self._scripts["Name the datum"] = steps(*steps_taken)
+        session_id = rig.session(cwd=self._spare_worktree)
+        rig.client.call(p.GoalSet(session_id=session_id, condition="Name the datum", check="grep -q datum NOTES.txt"))
+        rig.idle()
+        checks = (("lint", "COMPLETED", "SUCCESS"), ("tests", "COMPLETED", "FAILURE"), ("docs", "IN_PROGRESS", ""))
+        rig.client.call(p.PullRequestOpen(session_id=session_id, message="Name the datum", environment=rig.environment))
+        rollup = [{"__typename": "CheckRun", "name": n, "status": s, "conclusion": c} for n, s, c in checks]
+        self.project.change_forge({"statusCheckRollup": rollup})
+        rig.client.call(p.SessionArchive(session_id=session_id, archived=True))
+        return session_id
 
     def _project(self, name):
         (folder := self.rig.workspace.with_name(name)).mkdir()
@@ -196,8 +214,21 @@ def tour(page, scene):
     yield from dialog("palette")
     visit("?q=height", "mark")
     yield "search"
-    visit("?show=archived", ".empty")
+    visit("?q=barnacle", ".empty")
+    yield "nothing-found"
+    landed = scene.landed
+    visit("?show=archived", ".session-row")
     yield "archive"
+    visit(f"s/{landed}/work", ".panel-row")
+    yield "goal"
+    visit(f"s/{landed}/changes", ".pull-request")
+
+    def shows_checks():
+        press(page, "Refresh the checks")
+        return page.locator(".pull-request .panel-row").count()
+
+    until(shows_checks, "the checks")
+    yield "checks"
     visit(f"new?project={scene.rig.workspace}", "[aria-label='Model: model']")
     page.get_by_label("Set a goal").check()
     yield "start"
@@ -231,7 +262,16 @@ def tour(page, scene):
     expect(page.locator(".terminal")).to_contain_text("ready on")
     yield "terminal"
     visit(f"s/{ids['question']}?beside={ids['ready']}/changes", ".prompt")
+    expect(page.locator(".loading")).to_have_count(0)
     yield "side-by-side"
+    visit(f"s/{ids['ready']}/changes", ".added")
+    if button(page, "Commit and more").is_visible():
+        press(page, "Commit and more")
+        page.get_by_role("option", name="Apply").click()
+    else:
+        press(page, "Apply")
+    expect(page.get_by_role("dialog")).to_contain_text("Apply to the project?")
+    yield from dialog("apply")
     visit("automations", ".automation")
     yield "automations"
     press(page, "New automation")
@@ -243,6 +283,12 @@ def tour(page, scene):
         visit(f"settings/{section}", f".tabs [aria-current][href$='/{section}']")
         expect(page.locator(".loading")).to_have_count(0)
         yield f"settings-{section or 'device'}"
+    visit("s/0000", ".empty")
+    yield "missing"
+    visit(f"new?project={scene.rig.workspace}/missing", ".problem")
+    send(page, "Tidy the imports", "Start")
+    expect(page.get_by_label("Outbox")).to_contain_text("Not sent")
+    yield "refused"
 
 
 def _review(page, scene, dialog):
@@ -254,9 +300,15 @@ def _review(page, scene, dialog):
     yield "review"
     if page.get_by_role("button", name="Two columns").is_visible():
         press(page, "Two columns")
-    press(page.locator("[data-path='tides/height.py']"), "Comment on new line 9")
+    file = page.locator("[data-path='tides/height.py']")
+    if page.get_by_role("button", name="Comment on lines").count():
+        press(file, "Comment on lines")
+    press(file, "Comment on new line 9")
     yield "review-comment"
     go(page, f"s/{session_id}")
     send(page, "/commit")
     expect(page.get_by_role("dialog")).to_contain_text("Commit")
     yield from dialog("commit")
+    send(page, "/pr")
+    expect(page.get_by_role("dialog")).to_contain_text("Open a pull request")
+    yield from dialog("pull-request")

@@ -14,9 +14,9 @@ AXE = """async rules => {
     const found = await axe.run(document, { resultTypes: ["violations"], ...(rules && { runOnly: rules }) });
     return found.violations.flatMap(rule => rule.nodes.map(node => `${rule.id}: ${node.html.slice(0, 160)}`));
 }"""
-# A link within a sentence and a line of a diff are as high as their text. A switch is pressed by its label.
+# A link within a sentence is as high as its text. A switch is pressed by its label.
 SMALL_TARGETS = """() => [...document.querySelectorAll("a, button, input, select, textarea, [role=option]")]
-    .filter(target => target.checkVisibility() && !target.matches(".markdown a, .line .number"))
+    .filter(target => target.checkVisibility() && !target.matches(".markdown a"))
     .map(target => [target, (target.closest("label") ?? target).getBoundingClientRect()])
     .filter(([, box]) => Math.min(box.width, box.height) < 43.5)
     .map(([target]) => `too small: ${target.outerHTML.slice(0, 160)}`)"""

@@ -72,6 +72,36 @@ def test_a_start_that_is_refused_says_why_and_gives_the_text_back(rig, open_app)
     expect(box(page)).to_have_value("Do not lose this.")
 
 
+def test_a_refused_first_message_leaves_no_session_or_worktree_and_can_be_tried_again(own, own_gateway, device):
+    own.file("a.txt", "a")
+    commit_all(own.workspace)
+    own.model.play(["Here."])
+    page = device.pair(own, own_gateway, f"new?project={own.workspace}")
+    sent = []
+    page.on("websocket", lambda line: line.on("framesent", sent.append))
+    page.reload()
+    page.get_by_label("Work in a new worktree").check()
+    binary = {"name": "a.bin", "mimeType": "application/octet-stream", "buffer": bytes(range(256))}
+    page.locator("input[type=file]").set_input_files(binary)
+    expect(button(page, "Remove a.bin")).to_be_visible()
+    send(page, "Read this.", "Start")
+
+    def expect_refusal(tries):
+        until(lambda: page.title() and sum('"worktree.remove"' in frame for frame in sent) == tries)
+        expect(page.get_by_label("Outbox")).to_contain_text("a.bin cannot be attached")
+        until(lambda: not own.client.call(p.WorktreeList()).worktrees)
+        assert own.client.call(p.SessionList()).sessions == ()
+
+    expect_refusal(1)
+    press(page, "Try again")
+    expect_refusal(2)
+    press(page, "Cancel, and edit it")
+    press(page, "Remove a.bin")
+    press(page, "Start")
+    expect(page.locator(".markdown")).to_have_text("Here.")
+    assert [row.title for row in own.client.call(p.SessionList()).sessions] == ["Read this."]
+
+
 @pytest.mark.both_sizes
 def test_every_list_is_live_and_says_how_work_ended(rig, open_app):
     rig.turn(["Done."], "Doomed.")
@@ -156,7 +186,7 @@ def test_an_automation_is_scheduled_edited_and_run(rig, open_app):
     rig.turn(lambda _: "Done.")
     page = open_app("automations")
     press(page, "New automation")
-    page.get_by_label("Prompt").fill("Sweep up.")
+    page.get_by_label("Prompt", exact=True).fill("Sweep up.")
     pick(page, "Project", str(rig.workspace))
     for repeat in ("daily", "interval", "weekly"):
         page.get_by_label("Repeat").select_option(repeat)
@@ -166,7 +196,7 @@ def test_an_automation_is_scheduled_edited_and_run(rig, open_app):
     card = page.locator(".automation", has_text="Sweep")
     expect(card.locator("h2")).to_contain_text(re.compile("Friday.*17:30"))
     press(card, "Edit")
-    page.get_by_label("Prompt").fill("Sweep the deck.")
+    page.get_by_label("Prompt", exact=True).fill("Sweep the deck.")
     press(page, "Save")
     expect(card).to_contain_text("Sweep the deck.")
     press(card, "Run now")

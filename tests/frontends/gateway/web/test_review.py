@@ -79,6 +79,38 @@ def test_a_diff_is_commented_on_reverted_committed_and_becomes_a_pull_request(ri
     rig.client.call(p.PullRequestUnwatch(session_id=rig.sessions[-1]))
 
 
+@pytest.mark.parametrize("size", ["phone"])
+def test_a_finger_comments_on_a_range_of_lines(rig, open_app):
+    rig.turn(steps(bash("seq 5 > a.txt"), "Done."), mode="auto")
+    page = open_app(f"s/{rig.sessions[-1]}/changes")
+    button(page, "Comment on lines").tap()
+    for line in (2, 4):
+        target = button(page, f"Comment on new line {line}")
+        assert target.bounding_box()["height"] >= 44
+        target.tap()
+    page.get_by_label("Comment on lines 2 to 4").fill("Fewer,\nplease.")
+    button(page, "Comment on new line 5").tap()
+    expect(page.get_by_label("Comment on line 5", exact=True)).to_be_visible()
+    button(page, "Save").first.tap()
+    expect(page.locator(".comment.saved")).to_be_visible()
+    (comment,) = rig.client.call(p.CommentList(session_id=rig.sessions[-1])).comments
+    assert (comment.line, comment.end_line, comment.text) == (2, 4, "Fewer,\nplease.")
+
+
+def test_edits_that_overlap_the_sessions_are_committed_only_by_choice(rig, open_app):
+    project = Project(rig)
+    project.edit("line 1", "mine")
+    rig.turn(steps(bash("sed -i s/mine/ours/ a.txt"), "Changed."), mode="auto")
+    page = open_app(f"s/{rig.sessions[-1]}/changes")
+    press(page, "Commit")
+    commit = button(page.get_by_role("dialog"), "Commit")
+    expect(commit).to_be_disabled()
+    page.get_by_label("Commit my edits to a.txt too").check()
+    commit.click()
+    expect(page.locator("#toasts")).to_contain_text("Committed")
+    assert project.changes("show") == ["-line 1", "+ours"]
+
+
 def test_a_worktrees_changes_are_applied_to_its_project(rig, open_app):
     Project(rig)
     worktree = rig.client.call(p.WorktreeCreate(cwd=str(rig.workspace)))

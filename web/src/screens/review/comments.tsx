@@ -26,7 +26,11 @@ export function CommentEditor({ sessionId, writing }: { sessionId: string; writi
   const writings = writingsOf(sessionId);
   const box = useRef<HTMLDivElement>(null);
   const drop = () => writings.value = writings.value.filter((other) => other !== writing);
-  useEffect(() => void (writing.text || box.current!.querySelector("textarea")!.focus()), []);
+  useEffect(() => {
+    if (writing.text) return;
+    box.current!.querySelector("textarea")!.focus({ preventScroll: true });
+    box.current!.scrollIntoView({ block: "nearest" });
+  }, []);
   return (
     <div
       ref={box}

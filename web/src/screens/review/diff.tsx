@@ -13,7 +13,7 @@ import { viewOf } from "@/store/view.ts";
 import { Button, CopyButton, Loaded } from "@/ui/controls.tsx";
 import { confirm, toast } from "@/ui/dialogs.tsx";
 import { capitalized, count, printable } from "@/ui/format.ts";
-import { useQuery } from "@/ui/hooks.ts";
+import { isTouch, useQuery } from "@/ui/hooks.ts";
 import { Comment, CommentEditor, lastLineOf, writingsOf } from "./comments.tsx";
 
 const LINES_AT_A_TIME = 600;
@@ -63,19 +63,19 @@ async function revert({ sessionId, turnId, file: { path, version } }: FileProps,
   toast("Reverted.", "info", isOwner() && trashIds.length ? { label: "Restore", run: restore } : undefined);
 }
 
-/** With Shift, it stretches the comment that was last begun in this file to this line. */
+/** Shift stretches the file's last begun comment to this line. So does a tap, while that comment has no text. */
 function beginComment(
   { sessionId, turnId, file: { path } }: FileProps,
   side: Side,
   line?: number,
-  isRange = false,
+  hasShift = false,
 ): void {
   const writings = writingsOf(sessionId);
   const own = writings.value.filter((writing) =>
     writing.path === path && writing.side === side && writing.turnId === turnId
   );
   const last = own.at(-1);
-  if (isRange && line && last?.line) {
+  if (line && last?.line && (hasShift || (isTouch.value && !last.text))) {
     const range = { line: Math.min(last.line, line), endLine: Math.max(lastLineOf(last)!, line) };
     writings.value = writings.value.map((writing) => writing === last ? { ...last, ...range } : writing);
   } else if (!own.some((writing) => writing.line === line)) {
@@ -103,14 +103,14 @@ const isAt = (spot: Spot, line: DiffLine, turnId?: string) =>
   !!spot.line && (spot.turnId ?? undefined) === turnId &&
   lastLineOf(spot) === line[spot.side === "old" ? "old" : "new"];
 
-function LineCell({ cell, props }: { cell?: Cell; props: FileProps }) {
+function LineCell({ cell, props, hasButton }: { cell?: Cell; props: FileProps; hasButton: boolean }) {
   if (!cell) return <div class="line blank" />;
   const { line, side, code } = cell;
   const kind = kindOf(line);
   const number = line[side]!;
   return (
     <div class={`line ${kind}`}>
-      {props.mayComment
+      {hasButton
         ? (
           <button
             type="button"
@@ -130,7 +130,10 @@ function LineCell({ cell, props }: { cell?: Cell; props: FileProps }) {
   );
 }
 
+/** A line is too low for a finger. On a touch screen its number becomes a button on request, and the line grows. */
 function HunkLines({ hunk, lines, props }: { hunk: Hunk; lines: readonly DiffLine[]; props: FileProps }) {
+  const [isChoosing, setChoosing] = useState(false);
+  const hasButtons = props.mayComment && (isChoosing || !isTouch.value);
   const language = languageOf(props.file.path);
   const textOf = (side: Side) => lines.filter((line) => line[side]).map((line) => printable(line.text)).join("\n");
   const code = {
@@ -146,6 +149,16 @@ function HunkLines({ hunk, lines, props }: { hunk: Hunk; lines: readonly DiffLin
     <>
       <div class="hunk">
         <span class="clip">{hunk.header}</span>
+        {props.mayComment && isTouch.value && (
+          <button
+            type="button"
+            class="quiet"
+            aria-pressed={isChoosing}
+            onClick={() => setChoosing(!isChoosing)}
+          >
+            Comment on lines
+          </button>
+        )}
         {props.mayRevert && props.file.status === "modified" && (
           <Button
             class="quiet"
@@ -157,7 +170,7 @@ function HunkLines({ hunk, lines, props }: { hunk: Hunk; lines: readonly DiffLin
       </div>
       {rowsOf(cells, { isSplit }).map((row, at) => (
         <div key={at} class={isSplit ? "pair" : undefined}>
-          {row.map((cell, column) => <LineCell key={column} cell={cell} props={props} />)}
+          {row.map((cell, column) => <LineCell key={column} cell={cell} props={props} hasButton={hasButtons} />)}
           {notesAt(props, (spot) => row.some((cell) => cell && isAt(spot, cell.line, props.turnId)))}
         </div>
       ))}

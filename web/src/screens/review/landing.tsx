@@ -33,12 +33,14 @@ export async function applyWorktree(sessionId: string, project: string): Promise
   toast(`Applied ${count(files.length, "file")}.${rest}`, rest ? "warning" : "good");
 }
 
-function PlanSummary({ plan: { files, leftOut, branch, isComplete } }: { plan: CommitPlan }) {
+function PlanSummary({ plan }: { plan: CommitPlan }) {
+  const { overlapping, leftOut, branch, isComplete } = plan;
+  const files = [...overlapping, ...plan.files];
   return (
     <>
       <p>
-        {count(files.length, "file")} to commit on{" "}
-        <code>{branch ?? "a detached HEAD"}</code>. Your own changes stay as they are.
+        {count(files.length, "file")} to commit on <code>{branch ?? "a detached HEAD"}</code>. Your{" "}
+        {overlapping.length ? "other" : "own"} changes stay as they are.
       </p>
       <ul class="fates" tabindex={0}>
         {files.map((path) => (
@@ -57,10 +59,25 @@ function PlanSummary({ plan: { files, leftOut, branch, isComplete } }: { plan: C
   );
 }
 
+/** Where the user's edits cannot be told from the session's, a commit takes both or is refused. */
+function WithMine({ plan, isOn, onChange }: { plan: CommitPlan; isOn: boolean; onChange(isOn: boolean): void }) {
+  if (!plan.overlapping.length) return null;
+  return (
+    <Switch isOn={isOn} onChange={onChange}>
+      <span>
+        Commit my edits to {plan.overlapping.join(", ")} too
+        <small>They overlap the session's changes, which cannot be committed without them.</small>
+      </span>
+    </Switch>
+  );
+}
+
 function CommitForm({ view, plan, close }: FormProps) {
   const sessionId = view.id;
   const message = draft(`${sessionId}.commit`, "");
   const [isDrafting, setDrafting] = useState(false);
+  const [withMine, setWithMine] = useState(false);
+  const problem = !plan.overlapping.length && plan.problem;
   async function write() {
     const before = message.value;
     setDrafting(true);
@@ -68,16 +85,17 @@ function CommitForm({ view, plan, close }: FormProps) {
     if (message.value === before) message.value = drafted.message;
   }
   async function commit() {
-    const made = await call("session.commit", { sessionId, message: message.value.trim() || null });
+    const made = await call("session.commit", { sessionId, message: message.value.trim() || null, withMine });
     message.value = "";
     close();
     toast(`Committed ${made.commit.slice(0, 7)}: ${made.subject}`, "good");
   }
-  useEffect(() => void (message.value || plan.problem || write().catch(() => {})), []);
-  if (plan.problem) return <Problem error={plan.problem} />;
+  useEffect(() => void (message.value || problem || write().catch(() => {})), []);
+  if (problem) return <Problem error={problem} />;
   return (
     <Form onSubmit={commit}>
       <PlanSummary plan={plan} />
+      <WithMine plan={plan} isOn={withMine} onChange={setWithMine} />
       <TextField
         label="Commit message"
         rows={5}
@@ -87,7 +105,7 @@ function CommitForm({ view, plan, close }: FormProps) {
       />
       <div class="actions end">
         <Button icon={Sparkles} disabled={isDrafting} onPress={write}>Draft again</Button>
-        <button type="submit" class="primary">Commit</button>
+        <button type="submit" class="primary" disabled={plan.overlapping.length > 0 && !withMine}>Commit</button>
       </div>
     </Form>
   );
@@ -98,9 +116,10 @@ function PullRequestForm({ view, plan, close }: FormProps) {
   const kept = draft(`${sessionId}.pull`, NO_PULL_REQUEST);
   const { title, body, base, isDraft } = kept.value;
   const set = (change: Partial<typeof NO_PULL_REQUEST>) => kept.value = { ...kept.value, ...change };
+  const [withMine, setWithMine] = useState(false);
   async function open() {
     const given = { title: title.trim() || null, body: body.trim() || null, base: base.trim() || null, isDraft };
-    const { pullRequest, isNew, leftOut } = await call("pr.open", { sessionId, ...given });
+    const { pullRequest, isNew, leftOut } = await call("pr.open", { sessionId, withMine, ...given });
     kept.value = NO_PULL_REQUEST;
     close();
     toast(`${isNew ? "Opened" : "Pushed to"} pull request #${pullRequest.number}.`, "good");
@@ -110,7 +129,8 @@ function PullRequestForm({ view, plan, close }: FormProps) {
   }
   return (
     <Form onSubmit={open}>
-      {plan.files.length > 0 && <PlanSummary plan={plan} />}
+      {plan.files.length + plan.overlapping.length > 0 && <PlanSummary plan={plan} />}
+      <WithMine plan={plan} isOn={withMine} onChange={setWithMine} />
       <TextField
         label="Title"
         placeholder="By default, the commit's subject"
@@ -133,7 +153,7 @@ function PullRequestForm({ view, plan, close }: FormProps) {
       />
       <Switch isOn={isDraft} onChange={(isDraft) => set({ isDraft })}>As a draft</Switch>
       <div class="actions end">
-        <button type="submit" class="primary">Push and open</button>
+        <button type="submit" class="primary" disabled={plan.overlapping.length > 0 && !withMine}>Push and open</button>
       </div>
     </Form>
   );

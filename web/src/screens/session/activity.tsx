@@ -26,7 +26,7 @@ export function verbOf({ tool, label, status, command }: CallItem): string {
 }
 
 function Elapsed({ since }: { since: number }) {
-  return <span class="elapsed">{duration(everySecond.value - since)}</span>;
+  return <span class="elapsed">· {duration(everySecond.value - since)}</span>;
 }
 
 export function Activity({ view }: { view: SessionView }) {

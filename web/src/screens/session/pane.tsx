@@ -114,9 +114,9 @@ function Header({ view, row }: { view: SessionView; row?: SessionInfo }) {
               {projectName(projectOf(row))}
             </span>
             {branch && (
-              <span class="tag">
+              <span class="tag clip" title={branch}>
                 <GitBranch />
-                {branch}
+                <span class="clip">{branch}</span>
               </span>
             )}
           </small>
