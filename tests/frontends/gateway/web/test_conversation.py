@@ -75,7 +75,7 @@ def test_it_streams_steers_queues_and_stops_by_keyboard(rig, open_app):
     rig.start([Reply(["Half a 🌊", " *thought*"], stall=threading.Event())])
     page = open_app()
     expect(page.locator(".markdown em")).to_have_text("thought")
-    expect(page.locator(".activity")).to_have_text(re.compile(r"Thinking\d+s"))
+    expect(page.locator(".activity")).to_have_text(re.compile(r"Thinking· \d+s"))
     page.keyboard.press("i")
     for words, key in (("Later.", "Enter"), ("Now.", "Control+Enter")):
         page.keyboard.type(words)
