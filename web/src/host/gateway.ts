@@ -76,8 +76,12 @@ export async function signOut(): Promise<void> {
   await forget("");
 }
 
+let isForgetting = false;
+
 /** Starts afresh at the pairing page. Drafts and unsent messages stay only if the pairing merely ran out. */
 async function forget(reason: string): Promise<void> {
+  if (isForgetting) return; // until the page has reloaded, further checks are refused for having no token
+  isForgetting = true;
   const hasExpired = (identity.value?.pairing.expiresAt ?? Infinity) <= Date.now() / 1000;
   if (!hasExpired) {
     await clear().catch(() => {});
