@@ -56,9 +56,14 @@ def pytest_make_collect_report(collector):
 
 
 @pytest.hookimpl(trylast=True)
-def pytest_collection_modifyitems(items):
-    """Each worker takes a run of neighbours. So the vendors' libraries, which are slow to import, load in only one."""
-    items.sort(key=lambda item: item.get_closest_marker("vendor_types") is None)
+def pytest_collection_modifyitems(config, items):
+    """One worker takes the first tests, so only it pays for the vendors' libraries and for the shared gateways."""
+
+    def is_costly_to_set_up(item):
+        return item.get_closest_marker("vendor_types") or {"gateway", "box_gateway"} & set(item.fixturenames)
+
+    if config.option.markexpr == "not e2e":
+        items.sort(key=lambda item: not is_costly_to_set_up(item))
 
 
 def pytest_collection_finish():

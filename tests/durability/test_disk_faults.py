@@ -19,6 +19,7 @@ def refuse_writes(rig, refuse=True):
     resource.prlimit(rig.status().pid, resource.RLIMIT_FSIZE, (limit, resource.RLIM_INFINITY))
 
 
+@pytest.mark.e2e
 def test_on_a_full_disk_the_turn_fails_and_the_queue_resumes_once_there_is_space(small):
     release = threading.Event()
     small.model.play([Reply("Never stored.", stall=release), "Queued work done."])

@@ -25,7 +25,7 @@ def test_an_engine_that_was_not_yet_sent_its_prompt_is_kept_while_the_session_is
             await perform(p.TurnStart(session_id=session.id, text=job.name))
             await is_requested.wait()
             await core.services.index.set_aside(session.id, "It kept crashing the host.")
-            core.services.feature(Engines).working[session.id].process.relay.detach()  # as a crash would
+            core.services.feature(Engines)._pool.working[session.id].process.relay.detach()  # as a crash would
         async with host(own) as (core, perform):
             await perform(p.SessionRetry(session_id=session.id))
             return await perform(p.TurnQuery(session_id=session.id, wait=True))

@@ -121,6 +121,7 @@ def test_a_restart_does_not_interrupt_a_command(own):
     assert (own.model.requests[-1].results, own.started()) == (["kept\n"], pid)
 
 
+@pytest.mark.e2e
 def test_the_keeper_finishes_a_restart_whose_client_went_away(own):
     own.start(steps(bash(gated()), "Done."))
     own.started()

@@ -157,6 +157,7 @@ def test_stopping_a_turn_of_a_stopped_host_does_not_run_its_next_call_first(own)
     assert not own.events(p.ToolDispatched)
 
 
+@pytest.mark.e2e
 def test_a_plain_kill_of_the_host_does_not_strand_its_work(own):
     own.start(steps(bash(gated()), "Done."))
     own.started()

@@ -13,6 +13,7 @@ from moorage import protocol as p
 from moorage.root import Root
 from tests.rig import Rig, shut_down
 
+ORDINARY_USER = pytest.param("an ordinary user", marks=pytest.mark.e2e)  # as root, each test runs a second time
 # For what the host decides, which is the same whoever runs it.
 as_one_user = pytest.mark.parametrize("boxed_root", ["this user"], indirect=True, scope="session")
 
@@ -34,7 +35,7 @@ def start_as_an_ordinary_user(rig):
     assert done.returncode == 0, done.stderr
 
 
-@pytest.fixture(scope="session", params=["this user", *["an ordinary user"] * (os.geteuid() == 0)])
+@pytest.fixture(scope="session", params=["this user", *[ORDINARY_USER] * (os.geteuid() == 0)])
 def boxed_root(request):
     if not shutil.which("bwrap"):
         pytest.skip("needs bubblewrap")

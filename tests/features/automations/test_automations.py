@@ -1,6 +1,8 @@
 import contextlib
 import threading
 
+import pytest
+
 from moorage import protocol as p
 from moorage.features.automations.store import KEPT_DONE
 from moorage.testing import Call, Reply
@@ -118,6 +120,7 @@ def test_under_a_cost_limit_the_agent_starts_an_automation_only_with_the_users_w
     rig.client.call(p.SessionDelete(session_id=session))
 
 
+@pytest.mark.e2e
 def test_a_cost_limit_holds_across_runs_and_resuming_renews_it(rig):
     rig.configure("models.model = { price = { input = 1000, output = 0 } }")
     rig.model.play(lambda _: Reply("Done.", usage=p.Usage(input=1000)))

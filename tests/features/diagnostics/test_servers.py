@@ -55,7 +55,11 @@ def test_a_slow_server_holds_up_no_edit_and_what_is_still_wrong_follows_as_a_not
 
 @pytest.mark.parametrize(
     ("fault", "cause"),
-    [("exits", "no licence was found"), ("crashes", "out of memory"), ("babbles", "does not speak the Language")],
+    [
+        ("exits", "no licence was found"),
+        pytest.param("crashes", "out of memory", marks=pytest.mark.e2e),
+        ("babbles", "does not speak the Language"),
+    ],
 )
 def test_a_broken_server_fails_nothing_and_the_user_hears_once(rig, warnings, fault, cause):
     rig.configure(knots(rig, fault))

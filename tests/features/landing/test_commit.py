@@ -128,6 +128,7 @@ def test_a_secret_is_found_across_the_parts_of_a_large_file():
     assert secrets_in(io.BytesIO(bytes(PART_BYTES - 4) + b"q8Zr7Lm2"), ["q8Zr7Lm2"]) == {"q8Zr7Lm2"}
 
 
+@pytest.mark.e2e
 def test_a_file_that_is_committed_whole_is_scanned_for_secrets(rig, project):
     rig.file(".gitattributes", "*.up filter=same\n*.wide working-tree-encoding=UTF-16LE\n")
     project.git("git config filter.same.clean cat; echo ghp_$(seq -s '' 30) > old.up; git add .; git commit -qm Rules")

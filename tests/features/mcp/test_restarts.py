@@ -46,6 +46,7 @@ def test_a_stdio_server_and_its_call_outlive_the_host(own, how):
     assert not any(map(is_alive, pids))
 
 
+@pytest.mark.e2e
 def test_a_call_is_unknown_and_never_sent_again_if_the_keeper_dies_too(own):
     server = serve(own, child=True)
     own.start(SCRIPT)

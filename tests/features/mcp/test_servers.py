@@ -73,6 +73,7 @@ def test_a_malformed_tool_does_not_cost_the_others(rig):
     assert outside_tools(rig) == ["mcp__docs__bare", "mcp__docs__b", "mcp__docs__good"]
 
 
+@pytest.mark.e2e
 def test_each_broken_server_is_skipped_and_named_once_with_the_cause(rig):
     causes = {
         "absent": ('command = "no-such-program"', "no-such-program: No such file"),

@@ -76,7 +76,7 @@ def has_reverted(how, rig, session, turns=1):
         return False
 
 
-@pytest.mark.parametrize("seed", [0, 1, *(pytest.param(seed, marks=pytest.mark.e2e) for seed in range(2, 22))])
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.e2e) for seed in range(1, 22))])
 def test_no_content_that_was_on_disk_gets_beyond_reach(rig, seed):
     world = World(rig, seed)
     for _ in range(30):

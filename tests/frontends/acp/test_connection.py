@@ -162,6 +162,7 @@ def test_an_editor_that_falls_far_behind_catches_up_from_the_log(rig, editor):
     assert (editor.said() == "".join(pieces), statuses(editor.calls()[0])[1:]) == (True, ["in_progress", "completed"])
 
 
+@pytest.mark.e2e
 def test_the_hosts_death_does_not_show_and_a_log_that_is_gone_does(own, connect):
     editor = connect(own)
     editor.new()

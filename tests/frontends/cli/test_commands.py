@@ -79,6 +79,7 @@ def test_help_whose_reader_has_left_ends_quietly(rig):
         assert rig.cli("-h", stdout=stdout).stderr == ""
 
 
+@pytest.mark.e2e
 def test_the_demo_says_that_its_model_is_scripted_and_survives_the_kill(own):
     own.root.config.unlink()
     done = own.cli("demo")

@@ -156,14 +156,15 @@ async def test_usage_compact_export_fork_and_new(rig):
         await user.sees("This session has been deleted.")
 
 
-async def test_the_overview_puts_those_who_wait_first_and_searches_every_project(rig):
-    (elsewhere := rig.workspace.parent / "elsewhere").mkdir()
-    rig.turn(["The kraken sleeps."], "Old business")
-    async with opened(rig) as user:
+async def test_the_overview_puts_those_who_wait_first_and_searches_every_project(own):
+    """On a shared host, other tests' sessions could push these off the screen."""
+    (elsewhere := own.workspace.parent / "elsewhere").mkdir()
+    own.turn(["The kraken sleeps."], "Old business")
+    async with opened(own) as user:
         await user.sees("scripted/model")
-        waiting = rig.session(cwd=str(elsewhere), mode="ask")
-        rig.turn([Reply(calls=[bash("touch x")])], "Needs a hand", session=waiting)
-        rig.turn(["Fine."], "Latest business")
+        waiting = own.session(cwd=str(elsewhere), mode="ask")
+        own.turn([Reply(calls=[bash("touch x")])], "Needs a hand", session=waiting)
+        own.turn(["Fine."], "Latest business")
         await user.sees("1 other session needs you")
         user.press("ctrl+s")
         await user.sees("Needs you", "Bash: touch x", "elsewhere")

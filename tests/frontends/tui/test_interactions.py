@@ -13,9 +13,9 @@ async def test_approvals_show_the_command_or_the_diff_and_are_answered_by_keyboa
     async with opened(rig, script, mode="ask", prompt="Go.") as user:
         await user.reads("Allow Write a?", "1 + fresh")
         user.press("enter")
-        await user.reads("Run this command?", "allows Bash(touch *)")
+        await user.reads("Run this command?", "adds the rule Bash(touch *)")
         user.press("down", "enter")
-        await user.reads("allows Bash(truncate -s0 c)")
+        await user.reads("adds the rule Bash(truncate -s0 c)")
         user.send("yes, but use mkdir")
         await user.sees("Done.")
         answers = [event.answer for event in rig.events(p.InteractionClosed, user.session)]
@@ -41,7 +41,7 @@ async def test_an_approval_takes_no_draft_for_its_answer_and_vanishes_when_answe
 
 async def test_a_denial_that_comes_too_late_is_not_left_as_the_answer_to_the_next_approval(rig):
     async with opened(rig, calling(bash("touch a"), bash("touch b")), mode="ask", prompt="Go.") as user:
-        await user.reads("$ touch a", "allows Bash(touch *)")
+        await user.reads("$ touch a", "adds the rule Bash(touch *)")
         user.type("not that")
         await user.until(lambda: user.draft == "not that")
         rig.answer(rig.snapshot(user.session).interactions[0])

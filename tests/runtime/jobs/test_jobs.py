@@ -44,6 +44,7 @@ def news(rig):
     return messages + [event.text for event in rig.events(p.HostNotice) if event.topic.startswith("job")]
 
 
+@pytest.mark.e2e
 def test_an_agent_drives_the_python_repl_across_a_host_restart(own):
     lines = [
         "import os, time; total = 40\n",
