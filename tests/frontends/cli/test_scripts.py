@@ -50,6 +50,20 @@ def test_a_silent_pipe_is_left_out_and_one_that_has_spoken_is_kept_whole(monkeyp
         assert has_piped_input(0) and stdin.buffer.read() == b"text"
 
 
+def test_the_output_of_a_slow_command_is_waited_for(monkeypatch):
+    reader, writer = os.pipe()
+    slow = subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=writer)
+    os.close(writer)
+
+    def speak(_):
+        slow.communicate(b"3 tests failed")
+
+    monkeypatch.setattr("moorage.frontends.common.inputs.note", speak)  # it speaks only once the time is up
+    with os.fdopen(reader) as stdin:
+        monkeypatch.setattr(sys, "stdin", stdin)
+        assert has_piped_input(0) and stdin.buffer.read() == b"3 tests failed"
+
+
 def test_the_json_result_counts_only_this_run_and_has_the_corrected_answer(rig):
     rig.configure("models.model.price = { input = 1.0, output = 2.0 }")
     rig.turn(["Earlier."], mode="auto")

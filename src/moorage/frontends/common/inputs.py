@@ -1,6 +1,7 @@
 """The inputs that commands share: the connection to the host, the session that is meant, stdin and files."""
 
 import codecs
+import contextlib
 import io
 import os
 import select
@@ -84,15 +85,38 @@ def text_of(words: Sequence[str]) -> str:
 
 
 def has_piped_input(timeout: float = PIPE_SECONDS) -> bool:
-    """Many programs leave a pipe open on their children's stdin and never write to it, so the wait is limited."""
+    """Wait for a pipeline's first byte, however long it takes.
+
+    Many programs also leave a pipe open on their children's stdin and never write to it, so any other wait is limited.
+    """
     if not sys.stdin or sys.stdin.isatty():
         return False
     try:
-        if select.select([sys.stdin], [], [], timeout)[0]:
+        is_ready = bool(select.select([sys.stdin], [], [], timeout)[0])
+        if not is_ready and _is_fed_by_a_command():
+            note("Waiting for the piped input.")
+            is_ready = True
+        if is_ready or select.select([sys.stdin], [], [], 0)[0]:  # its writer may have finished meanwhile
             return bool(cast("io.BufferedReader", sys.stdin.buffer).peek(1))
     except OSError:  # nohup leaves a stdin that cannot be read
         return False
     note(f"Nothing came on stdin in {timeout:g} s, so it is left out. Add - to wait for it, or </dev/null not to.")
+    return False
+
+
+def _is_fed_by_a_command() -> bool:
+    """Whether stdin is the output of a command that is still running, as in `make test | moorage run`."""
+    with contextlib.suppress(OSError):
+        # A shell at a terminal gives each pipeline a process group, which its first command leads.
+        parent = os.getppid()
+        if os.getsid(parent) == os.getsid(0) and os.getpgid(0) not in (os.getpid(), os.getpgid(parent)):
+            return True
+    pipe = f"pipe:[{os.fstat(sys.stdin.fileno()).st_ino}]"
+    for process in Path("/proc").glob("[0-9]*"):
+        for descriptor in ("fd/1", "fd/2"):
+            with contextlib.suppress(OSError):
+                if str((process / descriptor).readlink()) == pipe:
+                    return True
     return False
 
 
