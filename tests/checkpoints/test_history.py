@@ -106,6 +106,6 @@ def test_undo_says_how_to_move_back_a_head_that_the_turn_moved(rig, start, comma
     before = git(rig, state)
     work(rig, command)
     done = undo(rig)
-    assert (done.restored, done.is_complete, rig.events(p.HostWarning)) == (("f",), False, [])
-    git(rig, done.notes[0].partition("run: ")[2])
+    assert (done.restored, done.is_complete, rig.events(p.HostWarning)) == (("f",), True, [])
+    git(rig, done.moved_heads[0].partition("run: ")[2])
     assert git(rig, state) == before

@@ -23,6 +23,7 @@ class TurnRecord(Struct, frozen=True):
 
     changes: list[FileChange]
     notes: list[str]
+    moved_heads: list[MovedHead]
     is_whole: bool
 
 
@@ -130,9 +131,8 @@ def read_turns(database: CheckpointDatabase, session: str, turns: Sequence[str])
     )
     notes = [note for turn in turns for note in notes_of(database, session, turn)]
     heads = database.rows(f"SELECT repository, before, after FROM heads WHERE {among} ORDER BY rowid", session, *turns)
-    notes += [move.describe() for move in _joined(heads)]
     is_whole = not database.rows(f"SELECT 1 FROM turns WHERE {among} AND NOT is_whole", session, *turns)
-    return TurnRecord([_change(*row) for row in rows], notes, is_whole)
+    return TurnRecord([_change(*row) for row in rows], notes, _joined(heads), is_whole)
 
 
 def private_changes(database: CheckpointDatabase, session: str) -> list[FileChange]:

@@ -48,7 +48,8 @@ class Reverted(Value, frozen=True, kw_only=True):
     `turnId` is the last of `turns`. `restored` are the paths that were changed. Of those, `deleted` are gone and
     `merged` keep someone else's edits. `kept` were left alone, and so were `unsaved`, whose other version was never
     saved. `reasons` has the cause for each: changed, unsure, only_copy, read_only or unsaved. `notes` say how to get
-    back lost commits, git's earlier HEAD or a moved folder. `trashed` counts the versions that went to the trash.
+    back lost commits or a moved folder. Undo never writes to git, so `movedHeads` say how to take back the turn's
+    commits and changes of branch. `trashed` counts the versions that went to the trash.
     Without `hasCheckpoint`, some of the changes were not recorded. With `keepsConversation`, only files changed.
     """
 
@@ -61,6 +62,7 @@ class Reverted(Value, frozen=True, kw_only=True):
     unsaved: tuple[str, ...] = ()
     reasons: dict[str, str] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+    moved_heads: tuple[str, ...] = ()
     trashed: int = 0
     has_checkpoint: bool = True
     keeps_conversation: bool = False

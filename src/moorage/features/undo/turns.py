@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from moorage.checkpoints import records
+from moorage.checkpoints.history import MovedHead
 from moorage.checkpoints.patches import shown_path
 from moorage.checkpoints.planner import MovePlan, Planner, inverse_changes
 from moorage.checkpoints.tracker import Tracker
@@ -23,6 +24,7 @@ class Reversal(Struct, frozen=True):
     changes: list[FileChange]
     notes: list[str]
     is_complete: bool
+    moved_heads: Sequence[MovedHead] = ()
 
     def plan(self, tracker: Tracker, cwd: str) -> MovePlan:
         return Planner(tracker.contents, git_program(cwd)).plan(self.changes) if self.changes else MovePlan()
@@ -34,7 +36,7 @@ def reversal_of(tracker: Tracker, state: SessionState, points: Sequence[UndoPoin
     is_complete = record.is_whole and are_recorded(tracker, state, turns)
     if is_redo:
         return Reversal(record.changes, [], is_complete)
-    return Reversal(inverse_changes(record.changes), record.notes, is_complete)
+    return Reversal(inverse_changes(record.changes), record.notes, is_complete, record.moved_heads)
 
 
 def describe(state: SessionState, points: Sequence[UndoPoint], reversal: Reversal, plan: MovePlan) -> op.Reverted:
@@ -59,6 +61,7 @@ def describe(state: SessionState, points: Sequence[UndoPoint], reversal: Reversa
         unsaved=tuple(shown(path) for path, reason in sorted(plan.left.items()) if reason == "unsaved"),
         reasons={shown(path): reason for path, reason in plan.left.items()},
         notes=(*reversal.notes, *_moved_folder_notes(reversal.changes, plan)),
+        moved_heads=tuple(move.describe() for move in reversal.moved_heads),
         trashed=sum(not each.is_intermediate for each in plan.discarded),
         has_checkpoint=reversal.is_complete,
     )

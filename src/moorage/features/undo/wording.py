@@ -57,7 +57,7 @@ def file_lines(result: Reverted, *, is_preview: bool = False) -> list[str]:
 
 def advice(result: Reverted) -> list[str]:
     trashed = f"The trash keeps {count(result.trashed, 'file version')} from this for 30 days: see `moorage trash`."
-    return [*result.notes, *([trashed] if result.trashed else [])]
+    return [*result.notes, *result.moved_heads, *([trashed] if result.trashed else [])]
 
 
 def planned_files(preview: Reverted) -> str:
