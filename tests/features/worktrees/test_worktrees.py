@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from moorage import protocol as p
+from tests.features.undo.helpers import trashed
 from tests.rig import bash, gated, refusal, steps
 
 LINES = "".join(f"line {n}\n" for n in range(20))
@@ -327,3 +328,21 @@ def test_a_cache_that_git_does_not_ignore_is_neither_carried_nor_work_unless_it_
     apply(repo, made)
     assert (mine.read_text(), repo.file(".mypy_cache/tracked").read_text()) == ("mine", "new\n")
     remove(repo, made)
+
+
+def test_ignored_files_that_only_a_worktree_has_are_named_by_apply_and_go_to_the_trash(repo):
+    repo.file(".gitignore", ".env\nnode_modules/\n*.db\nnotes/\n")
+    repo.file(".env", "KEY=1\n")
+    made, path = create(repo)
+    own = {"notes/plan.md": b"plan", "new/dev.db": b"rows"}
+    for name, content in {**own, "new/code.py": b"", "node_modules/x/index.js": b"", "notes/.cache/x": b""}.items():
+        (path / name).parent.mkdir(parents=True, exist_ok=True)
+        (path / name).write_bytes(content)
+    assert "unmerged work" in refusal(lambda: remove(repo, made)).message and trashed(repo) == set()
+    assert sorted(apply(repo, made).left_out) == sorted(own)
+    with (path / "huge.db").open("wb") as huge:
+        huge.truncate(200 << 20)
+    assert "huge.db is ignored by git, and too large" in refusal(lambda: remove(repo, made)).message
+    (path / "huge.db").unlink()
+    assert remove(repo, made).trashed == 2 and not path.exists()
+    assert trashed(repo) == set(own.items())

@@ -69,7 +69,7 @@ class WorktreeList(Operation[WorktreeListing], frozen=True, kw_only=True):
 
 
 class WorktreeApplied(Value, frozen=True, kw_only=True):
-    """`files` were changed in the repository. `leftOut` are edited copies and nested repositories."""
+    """`files` were changed in the repository. `leftOut` are ignored files and nested repositories."""
 
     worktree: Worktree
     files: tuple[str, ...]
@@ -88,8 +88,11 @@ class WorktreeApply(Command[WorktreeApplied], frozen=True, kw_only=True):
 
 
 class WorktreeRemoved(Value, frozen=True, kw_only=True):
+    """`trashed` counts the ignored files that only the worktree had, which are now in the trash."""
+
     worktree: Worktree
     kept_branch: bool
+    trashed: int = 0
 
 
 class WorktreeRemove(Command[WorktreeRemoved], frozen=True, kw_only=True):

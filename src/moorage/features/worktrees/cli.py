@@ -75,4 +75,6 @@ def remove(args: RemoveArgs) -> None:
     """Remove a worktree whose work is merged."""
     removed = call_host(api.WorktreeRemove(worktree_id=args.worktree, keep_branch=args.keep_branch))
     kept = f" Its commits stay on the branch {removed.worktree.branch}." if removed.kept_branch else ""
+    if removed.trashed:
+        kept += f" The trash keeps {count(removed.trashed, 'ignored file')} from it for 30 days: see `moorage trash`."
     args.report(removed, f"Removed worktree {removed.worktree.id}.{kept}")

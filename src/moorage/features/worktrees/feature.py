@@ -32,12 +32,13 @@ from moorage.core.rules import Rules, Subject
 from moorage.core.state import SessionState
 from moorage.core.text import clean, head_and_tail
 from moorage.features.undo.api import TurnRewinder
-from moorage.features.worktrees import checkout, merge
+from moorage.features.worktrees import checkout, ignored, merge
 from moorage.features.worktrees.api import WORKTREES, WorktreeService
 from moorage.features.worktrees.apply import plan_apply
 from moorage.features.worktrees.records import WorktreeRecord
 from moorage.features.worktrees.view import WorktreeView
 from moorage.plugin import Feature, IdempotencyKey, MoorageError, PromptParts, handles
+from moorage.runtime.checkpointing import Checkpointing
 from moorage.runtime.file_moves import AcceptedCommand, MovePurpose, moved_files
 from moorage.runtime.host_commands import HostCommands
 from moorage.runtime.protocols import WorktreeProvider
@@ -52,6 +53,7 @@ from moorage.workspace.git import Git, git_program
 RECORD_NAME = ".record.json"
 MAX_NAME_CHARACTERS = 60
 MAX_SETUP_CHARACTERS = 4000
+MAX_NAMED_IGNORED = 20
 
 R = TypeVar("R")
 
@@ -101,6 +103,8 @@ class Worktrees(Feature, WorktreeProvider, WorktreeService):
                 message = f"Session {session.id} is working in {found.id}. End that with `moorage stop {session.id}`."
                 raise MoorageError("session_busy", message)
 
+        trashed = await self._save_ignored(found, keep_branch=keep_branch)
+
         def remove(git: Git) -> op.WorktreeRemoved:
             record = _read(self._home / found.id) or found
             is_there = Path(record.shared).is_dir()
@@ -110,9 +114,29 @@ class Worktrees(Feature, WorktreeProvider, WorktreeService):
             tip = refs.commit_named(f"refs/heads/{record.branch}") if is_there else None
             is_kept = tip is not None and (keep_branch or merge.has_own_commits(refs, record, tip))
             self._discard(git, record, keep_branch=is_kept)
-            return op.WorktreeRemoved(worktree=_describe(record), kept_branch=is_kept)
+            return op.WorktreeRemoved(worktree=_describe(record), kept_branch=is_kept, trashed=trashed)
 
         return await self._with_git(Path(found.repository), remove, f"Worktree {found.id} was not removed")
+
+    async def _save_ignored(self, record: WorktreeRecord, *, keep_branch: bool) -> int:
+        """Put the ignored files of a worktree that can be removed into the trash, and return their number."""
+        if record.stage != "ready" or not await asyncio.to_thread(Path(record.shared).is_dir):
+            return 0
+        failure = f"Worktree {record.id} was not removed"
+
+        def find(git: Git) -> list[str]:
+            if names := ignored.ignored_files(git, record):
+                merge.prepare_removal(git, record, on_branch=keep_branch)
+            return names
+
+        if names := await self._with_git(Path(record.repository), find, failure):
+            checkpointing = self.services.feature(Checkpointing)
+            try:
+                await checkpointing.run([record.path], lambda tracker: ignored.save_in_trash(tracker, record, names))
+            except (ToolError, OSError) as problem:
+                raise MoorageError("worktree_failed", clean(f"{failure}: {problem}.")) from None
+            checkpointing.tidy_soon()
+        return len(names)
 
     async def worktree_for_agent(self, agent: Agent, cwd: str) -> tuple[str, Agent]:
         made = await self.create(cwd, "-".join([*re.findall("[a-z0-9]+", agent.name.lower()), agent.id[:6]]))
@@ -225,7 +249,8 @@ class Worktrees(Feature, WorktreeProvider, WorktreeService):
                     f"its changes conflict with yours in {first_few(work.conflicts)}. Nothing was changed. To "
                     f"resolve it: `moorage worktrees remove --keep-branch {record.id}` and `git merge {record.branch}`"
                 )
-            files, left_out = (tuple(map(clean, names)) for names in (work.pending, work.untracked))
+            unapplied = [*work.untracked, *ignored.ignored_files(git, record)[:MAX_NAMED_IGNORED]]
+            files, left_out = (tuple(map(clean, names)) for names in (work.pending, unapplied))
             results.append(op.WorktreeApplied(worktree=_describe(record), files=files, left_out=left_out))
             return plan_apply(tracker, git, record, work, record_file)
 
