@@ -6,6 +6,8 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 
+from moorage.config.project import holds_repository
+
 MAX_SCANNED_FOLDERS = 2000
 MAX_HEAD_CHARACTERS = 300
 MAX_OPEN_NESTED = 16  # each costs every command a few mounts
@@ -15,8 +17,8 @@ _CONTROLS = ("config", "config.worktree", "hooks", "gitdir", "modules")
 
 
 def checkout_root(folder: Path) -> Path | None:
-    """Return the nearest folder at or above this one that holds a `.git`."""
-    return next((level for level in (folder, *folder.parents) if os.path.lexists(level / ".git")), None)
+    """Return the nearest folder at or above this one that holds a repository."""
+    return next((level for level in (folder, *folder.parents) if holds_repository(level)), None)
 
 
 def git_folders(workspace: Path) -> list[Path]:
