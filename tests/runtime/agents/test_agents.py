@@ -193,6 +193,7 @@ def test_presets_load_from_both_folders_and_a_broken_one_is_named_once(rig):
     assert b"- reviewer: Use when: code changed" in requests_of(rig, "Do")[0].raw
     skipped, aliased = (warning.text for warning in rig.events(p.HostWarning))
     assert "leak.md is skipped" in skipped and "runs on its parent's model, and not on sonnet" in aliased
+    assert "the limit in Bash(git:*)" in rig.cli("doctor").stdout
 
 
 def test_a_key_in_a_preset_reaches_neither_a_log_nor_a_model(rig):

@@ -44,7 +44,7 @@ class Preset(Struct, frozen=True):
     is_users: bool = False
     variables: dict[str, str] = {}
     fields: dict[str, Any] = {}
-    unused: tuple[str, ...] = ()  # the keys that the kernel does not honour
+    unused: tuple[str, ...] = ()  # the keys and limits that the kernel does not honour
 
 
 class Presets(Struct, frozen=True):
@@ -108,6 +108,8 @@ def _parse(stem: str, text: str) -> tuple[str, Preset]:
     max_steps = int(words["maxturns"]) if re.fullmatch(r"[1-9][0-9]{0,5}", words.get("maxturns", "")) else None
     in_worktree = words.get("isolation") == "worktree"
     understood = {"permissionmode": mode, "effort": effort, "maxturns": max_steps, "isolation": in_worktree}
+    unused = other_keys(given, " ".join([_KNOWN, *filter(understood.get, understood)]))
+    narrowed = re.findall(r"[\w*-]+\([^)]*\)", str(fields.get("tools") or ""))  # it gets each of these tools whole
     return str(fields.get("name") or stem).strip().lower(), Preset(
         description=str(fields.get("description") or ""),
         prompt=body,
@@ -119,7 +121,7 @@ def _parse(stem: str, text: str) -> tuple[str, Preset]:
         max_steps=max_steps,
         in_worktree=in_worktree,
         fields=fields,
-        unused=tuple(other_keys(given, " ".join([_KNOWN, *filter(understood.get, understood)]))),
+        unused=(*unused, *(f"the limit in {one_line(tool, 50)}" for tool in narrowed)),
     )
 
 
