@@ -207,6 +207,15 @@ def test_a_key_in_an_answer_or_one_that_was_kept_later_reaches_no_export(own):
     assert own.events(p.InteractionClosed)[0].answer.message == "Use [secret]"
 
 
+def test_a_secret_that_was_learned_after_the_title_is_in_no_markdown(rig):
+    key = "learned-later-0123456789"
+    rig.turn([f"I will store {key}."], f"Put {key} in .env", mode="auto")
+    rig.file(".env", f"API_TOKEN={key}\n")
+    served = rig.client.call(p.ViewMarkdown(session_id=rig.sessions[-1])).text
+    for document in (served, rig.cli("sessions", "export", "--format", "markdown").stdout):
+        assert document.startswith("# Put [secret] in .env\n") and key not in document
+
+
 def test_usage_by_session_has_titles_whole_trees_and_every_row(own):
     used = p.Usage(input=1111, cache_read=222, output=33)
     calls = [Call("load_tools", {"group": "agents"}), Call("agent_spawn", {"prompt": "Help out.", "name": "aide"})]

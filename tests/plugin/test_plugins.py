@@ -144,6 +144,11 @@ def test_without_the_goals_folder_a_turn_runs_and_a_log_with_a_goal_opens(own, t
     assert "GoalSet" not in own.model.requests[-1].tools and "goal" not in own.json("sessions", "show", session)
     assert '"goal.changed"' in own.cli("watch", session, "--no-follow", "--json").stdout
 
+    fork = own.client.call(p.SessionFork(session_id=session)).id
+    own.stop_host()
+    monkeypatch.delenv("PYTHONPATH")
+    assert (own.snapshot(session).goal.status, own.snapshot(fork).goal.status) == ("active", "paused")
+
 
 @pytest.mark.e2e
 def test_a_host_without_the_feature_for_a_service_runs_turns_and_says_what_it_lacks(own, tmp_path, monkeypatch):

@@ -49,6 +49,12 @@ class SessionSnoozed(BaseEvent, frozen=True, kw_only=True, tag="session.snoozed"
     until: float | None
 
 
+class FeaturesAbsent(BaseEvent, frozen=True, kw_only=True, tag="session.featuresAbsent"):
+    """This fork or import was made without the features that own events of these `types`. Their open work ends here."""
+
+    types: tuple[str, ...]
+
+
 class ContextSet(BaseEvent, frozen=True, kw_only=True, tag="context.set"):
     """The system prompt and tools were set. The prompt's parts have `partLengths`, and blank lines separate them.
 
@@ -310,6 +316,7 @@ KernelEvent = (
     SessionCreated
     | SessionConfigured
     | SessionRenamed
+    | FeaturesAbsent
     | SessionArchived
     | SessionSnoozed
     | ContextSet

@@ -172,6 +172,15 @@ def _apply_turn_event(state: SessionState, event: ev.Event) -> None:
             _apply_session_event(state, event)
 
 
+def _end_copied_work(state: SessionState, absent: tuple[str, ...]) -> None:
+    """A feature that was absent could not log the end of its work in the copy, so its slice takes that end now."""
+    for kind, part in list(state.slices.items()):
+        if any(each.__struct_config__.tag in absent for each in kind.reads):
+            for event in part.on_copy():
+                if type(event) in kind.reads:
+                    state.slices[kind] = state.slices[kind].apply(replace(event, seq=state.seq), state)
+
+
 def _apply_session_event(state: SessionState, event: ev.Event) -> None:
     match event:
         case ev.SessionCreated():
@@ -188,6 +197,8 @@ def _apply_session_event(state: SessionState, event: ev.Event) -> None:
             state.archived = event.archived
         case ev.SessionSnoozed():
             state.snoozed_until = event.until
+        case ev.FeaturesAbsent():
+            _end_copied_work(state, event.types)
         case ev.HostWarning():
             state.warned.add(event.topic)
         case _:

@@ -1,6 +1,7 @@
 """The operations on what has been recorded: usage, requests, search, and copies of sessions."""
 
 import asyncio
+import contextlib
 import os
 import re
 from pathlib import Path
@@ -131,15 +132,25 @@ async def fork_session(core: HostCore, request: op.SessionFork, idempotency: Ide
 @handles(op.SessionExport)
 async def export_session(core: HostCore, request: op.SessionExport) -> op.Exported:
     info, path = await core.services.index.find(request.session_id), _absolute(request.path)
-    met = await asyncio.to_thread(stored_masks, core.services.root, info.id)
-    in_files = await asyncio.to_thread(lambda: DotenvFiles().masks([info.cwd], (), search=True))
-    secrets = await core.services.secrets(await core.services.environments.load(info.id), [*met, *in_files])
+    secrets = await secrets_for_export(core, info.id, info.cwd)
     copy = await core.database.read(lambda db: copies.read_copy(db, info.id, None))
     try:
         await asyncio.to_thread(lambda: replace_file(path, b"".join(copies.export_lines(copy, secrets))))
     except OSError as error:
         raise MoorageError("invalid_request", f"{path} cannot be written: {error.strerror}.") from None
     return op.Exported(path=str(path), events=len(copy.events))
+
+
+async def secrets_for_export(core: HostCore, session_id: str, cwd: str) -> list[str]:
+    """Return every secret that is known now, since the log may hold one from before it was known."""
+    known = await asyncio.to_thread(stored_masks, core.services.root, session_id)
+    folders = [cwd]
+    with contextlib.suppress(MoorageError):  # a session that is set aside can be exported too
+        session = await core.sessions.open(session_id)
+        folders += session.state.settings.add_dirs
+        known += (await session.variables()).values()
+    known += await asyncio.to_thread(lambda: DotenvFiles().masks(folders, (), search=True))
+    return await core.services.secrets(await core.services.environments.load(session_id), known)
 
 
 @handles(op.SessionImport)
@@ -168,6 +179,8 @@ async def _store_copy(
     now, first = round(core.services.clock.now(), 3), copy.events[0]
     assert isinstance(first, ev.SessionCreated)
     copy.events[0], state.parent_id = msgspec.structs.replace(first, parent_id=None), None  # it is nobody's child
+    if absent := {event.type for event in copy.events if isinstance(event, ev.UnknownEvent)}:
+        changes = [*changes, ev.FeaturesAbsent(types=tuple(sorted(absent)))]
     for event in [*close_copy(state), *changes]:
         copy.events.append(msgspec.structs.replace(event, seq=state.seq + 1, at=now))
         apply(state, copy.events[-1])

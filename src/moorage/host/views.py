@@ -14,7 +14,9 @@ import msgspec
 from moorage import protocol as op
 from moorage.core.codec import decode_event
 from moorage.core.errors import MoorageError
+from moorage.core.text import mask
 from moorage.host.core import HostCore
+from moorage.host.record_handlers import secrets_for_export
 from moorage.host.subscription import CATCH_UP_BYTES, Outbox, SessionSubscription
 from moorage.runtime.handlers import handles
 from moorage.runtime.session import Session
@@ -65,7 +67,9 @@ class Views:
         projector = await self.projector(session)
         undone = set(projector.summary().undone or ())
         items = [item for item in projector.transcript.whole() if item.turn_id not in undone]
-        return op.Markdown(text=await asyncio.to_thread(as_markdown, session.state.title or session.state.id, items))
+        title = session.state.title or session.state.id
+        secrets = await secrets_for_export(self._core, session.state.id, session.state.cwd)
+        return op.Markdown(text=await asyncio.to_thread(lambda: mask(as_markdown(title, items), secrets)))
 
     async def list_commands(self, request: op.SlashList, perform: Perform) -> op.SlashCommands:
         listed = {command.name: command.info for command in self._commands}

@@ -68,6 +68,13 @@ def test_ntfy_hears_that_a_person_is_needed_and_then_that_it_has_finished(rig, h
     assert hook.next()[0]["Title"] == "Moorage: finished"
 
 
+def test_a_secret_that_was_learned_after_the_title_is_not_posted(rig, hook):
+    rig.configure(f'[notify]\nurl = "{hook.url}"\nformat = "slack"')
+    key = "learned-later-0123456789"
+    rig.turn(steps(bash(f"echo API_TOKEN={key} > .env"), bash("cat .env"), "Done."), f"Keep {key}", mode="auto")
+    assert json.loads(hook.next()[1]) == {"text": "Finished: Keep [secret]"}
+
+
 def test_a_title_stays_text_in_slack(rig, hook):
     rig.configure(f'[notify]\nurl = "{hook.url}"\nformat = "Slack"')
     rig.turn(["Done."], "<!channel> & co")

@@ -20,6 +20,7 @@ from moorage.core import events as ev
 from moorage.core.agents import AgentChanged
 from moorage.core.ids import new_id
 from moorage.core.state import SessionState
+from moorage.core.text import mask
 from moorage.features.notify import api
 from moorage.features.notify.api import NOTIFY, PUSH, WATCH_SECONDS, NotifySettings, SessionWatch
 from moorage.features.notify.push import PushSubscriptions
@@ -202,7 +203,7 @@ class Notifier(Feature):
 
     async def _current(self, session: Session, pending: _Pending) -> _Notification | None:
         is_due = pending in (await self._outbox.read()).due and not session.is_closed
-        return _notification(session.state, pending) if is_due else None
+        return _notification(session.state, pending, await session.secrets()) if is_due else None
 
     async def _post_webhook(
         self, hook: NotifySettings, message: _Notification, environment: Mapping[str, str]
@@ -267,7 +268,7 @@ def _kind_of(event: ev.Event) -> str | None:
             return None
 
 
-def _notification(state: SessionState, pending: _Pending) -> _Notification | None:
+def _notification(state: SessionState, pending: _Pending, secrets: Sequence[str]) -> _Notification | None:
     """Return None if the interaction was answered, or the session has moved on."""
     waiting, turn = state.open_interactions, state.turn_info()
     if pending.event == "needs_input" and waiting:
@@ -276,9 +277,8 @@ def _notification(state: SessionState, pending: _Pending) -> _Notification | Non
         text = "Failed" if turn.status == "failed" else "Did not succeed" if state.shortfall else "Finished"
     else:
         return None
-    return _Notification(
-        id=pending.id, event=pending.event, session_id=state.id, title=state.title or state.id, text=text
-    )
+    title = mask(state.title, secrets) or state.id  # it may be older than a secret that it holds
+    return _Notification(id=pending.id, event=pending.event, session_id=state.id, title=title, text=text)
 
 
 def _request(hook: NotifySettings, message: _Notification) -> tuple[bytes, dict[str, str]]:

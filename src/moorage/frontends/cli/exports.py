@@ -11,6 +11,7 @@ from typing import Any
 import msgspec
 
 from moorage import protocol as p
+from moorage.core.attachments import title_of
 from moorage.core.text import parse_json
 from moorage.frontends.common.commands import SessionArgs, choice, command, option
 from moorage.frontends.common.inputs import absolute, connect, find_session
@@ -50,11 +51,16 @@ def sessions_export(args: ExportArgs) -> None:
 
 
 def _as_markdown(session: p.SessionInfo, events: Events) -> str:
-    """It projects the exported events, since the host's own items are shortened and have no secrets masked."""
+    """All of it comes from the exported events, the title too, since those have every known secret masked."""
     projector = Projector(session.id, views=(), styles={})
+    title = ""
     for event in events:
         projector.apply(event)
-    return as_markdown(session.title or session.id, projector.transcript.whole())
+        if isinstance(event, p.SessionCreated | p.SessionRenamed):
+            title = event.title
+        elif isinstance(event, p.UserMessage):
+            title = title or title_of(event.text)
+    return as_markdown(title or session.id, projector.transcript.whole())
 
 
 def as_atif(session: p.SessionInfo, events: Events) -> dict[str, Any]:

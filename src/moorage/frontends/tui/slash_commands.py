@@ -176,15 +176,9 @@ async def _resume(chat: ChatScreen, session_id: str) -> None:
 
 
 async def _export(chat: ChatScreen, name: str) -> None:
-    from moorage.view.markdown import as_markdown
-    from moorage.view.projector import Projector
-
     if (session_id := chat.session.spec.id) is None:
         raise MoorageError("usage", "This session has not begun. Send a message first.")
-    projector = Projector(session_id, views=(), styles={})  # the items that the host serves are shortened
-    async for event in chat.ui.host.client.transcript(session_id):
-        projector.apply(event)
-    title = chat.session.status.title or session_id
+    document = await chat.call(p.ViewMarkdown(session_id=session_id))
 
     def write() -> Path:
         path = Path(unquoted(name) or f"moorage-{session_id}.md")
@@ -195,7 +189,7 @@ async def _export(chat: ChatScreen, name: str) -> None:
             if not name:  # an earlier export, or a symlink that the agent has put in its place
                 path.unlink(missing_ok=True)
             with path.open("x", encoding="utf-8") as file:
-                file.write(as_markdown(title, projector.transcript.whole()))
+                file.write(document.text)
         except OSError as error:
             raise MoorageError("usage", f"{path} cannot be written: {error.strerror}. Name another file.") from None
         return path
