@@ -31,6 +31,7 @@ def test_a_link_is_added_listed_used_and_removed_by_command(pair):
     done = laptop.cli("run", "--on", pair.id[:6], "--cwd", box.workspace, "Make it.")
     assert (done.returncode, done.stdout, box.file("made").read_text()) == (0, "It is made.\n", "gateway\n")
     assert "(box/default, auto)" in done.stderr and "• Bash echo" in done.stderr and laptop.model.requests == []
+    assert "files are on box" in laptop.cli("diff").stderr
     assert "has ended" in laptop.cli("links", "remove", "box").stdout
     assert (pair.links(), pair.links(box)) == ((), ())
     assert "The machines are: none" in laptop.cli("run", "--on", "box", "Again.").stderr

@@ -93,7 +93,10 @@ class Undo(Feature, op.TurnRewinder):
     @handles(op.SessionDiff)
     async def _diff(self, request: op.SessionDiff) -> op.Changes:
         session = await self.sessions.open(request.session_id)
-        state, secrets = session.state, await session.secrets()
+        state = session.state
+        if place := state.settings.placement:
+            raise MoorageError("unsupported", f"This session's files are on {place.label}, so its diff is there too.")
+        secrets = await session.secrets(look_again=True)
         points = [point for point in state.undoable if point.number <= state.turns_ended]
         if not (state.checkpoints or state.agents):
             return op.Changes(turns=())
