@@ -131,6 +131,11 @@ class _Sweep:
         return bool(found)
 
 
+def has_processes(root: Root, command_id: str) -> bool:
+    """Whether any process that descends from this command is running."""
+    return any(process.command == command_id for process in _process_table(root.tag).values())
+
+
 def _process_table(root_tag: str) -> dict[int, _Process]:
     """Return the live processes, by pid."""
     table = {}

@@ -11,6 +11,7 @@ from moorage.config.project import ProjectFile
 from moorage.core.actions import Action
 from moorage.core.events import Event
 from moorage.core.permissions import Decision
+from moorage.core.values import ToolCall
 from moorage.core.state import SessionState
 from moorage.protocol.base import Operation
 from moorage.protocol.host import Finding
@@ -143,6 +144,14 @@ class FeatureCallbacks(Generic[S]):
 
     async def before_command(self, session: S, key: str, command: str) -> str | None:
         """A reason not to run a shell command that is part of a prompt. `key` is the same when it is asked again."""
+        return None
+
+    async def before_engine_call(self, session: S, call: ToolCall) -> Decision | None:
+        """A refusal, or a reason to ask, for a call that an outside engine wants permission for."""
+        return None
+
+    async def before_side_prompt(self, session: S, key: str, text: str) -> str | None:
+        """A reason not to show the model a user's text that is part of no turn. `key` is as for `before_command`."""
         return None
 
     async def after_call(self, session: S, call: CallContext, result: Result) -> str:

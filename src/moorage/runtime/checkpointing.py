@@ -21,6 +21,7 @@ from moorage.checkpoints.written import WrittenFile
 from moorage.config.schema import Config
 from moorage.core import events as ev
 from moorage.core.errors import MoorageError
+from moorage.core.host_commands import ErrandStarted
 from moorage.core.jobs import Job, JobChanged
 from moorage.core.state import SessionState
 from moorage.core.text import clean
@@ -39,10 +40,12 @@ from moorage.workspace.errors import ToolError, first_few
 from moorage.workspace.git import git_program
 
 NOTABLE_HELD_BYTES = 1 << 30  # of deleted files, whose space the user may expect to be free
+LEFTOVER_LOOK_SECONDS = 0.5
 
 T = TypeVar("T")
 
 _GAP = "Some of a turn's file changes could not be recorded, so undo will not take those back."
+_LEFTOVERS = "&"  # ends the name of the window for what a command has left running
 _FAILURES = (ToolError, OSError, MoorageError)
 
 
@@ -73,6 +76,7 @@ class Checkpointing(Feature):
                     await run_uncancellable(partial(replace_damaged, self._tracker))
             if self._tracker is None:
                 await run_uncancellable(load)
+                self._follow_leftovers()
         assert self._tracker is not None
         return self._tracker
 
@@ -131,7 +135,19 @@ class Checkpointing(Feature):
             warnings = failure_warning(error)
             await self._log_gaps(authors[1:])
         event = ev.CheckpointTaken(turn_id=turn.id, when="before", tree=name)
-        await session.commit(lambda state: [] if turn.before else [event, *new_warnings(state, warnings)])
+
+        def decide(state: SessionState) -> list[ev.Event]:
+            is_due = state.turn is not None and state.turn.id == turn.id and not state.turn.before
+            return [event, *new_warnings(state, warnings)] if is_due else []
+
+        await session.commit(decide)
+
+    async def begin_turn_for(self, session: Session, command: ErrandStarted) -> None:
+        """Start recording the open turn before one of the host's commands, if that could change the workspace."""
+        turn = session.state.turn
+        is_read_only = command.is_sandboxed and session.state.settings.mode == "read-only"
+        if turn and not turn.ending and command.shown is None and not is_read_only:
+            await self.begin_turn(session)
 
     async def end_turn(self, session: Session) -> None:
         state = session.state
@@ -141,7 +157,11 @@ class Checkpointing(Feature):
         def finish(tracker: Tracker) -> dict[str, str]:
             running = {window_id(state, key) for key, job in state.jobs.items() if job.is_running}
             for window in list(tracker.windows.values()):
-                if window.authors[0].session == state.id and window.id not in running:
+                if (
+                    window.authors[0].session == state.id
+                    and window.id not in running
+                    and not window.id.endswith(_LEFTOVERS)
+                ):
                     tracker.close(window.id)
             tracker.catch_up(folders_of(state))
             tracker.release_links(folders_of(state))
@@ -183,6 +203,33 @@ class Checkpointing(Feature):
             ended_at = 0 if ended.ended_by else ended.ended_at or 0
             is_short = (turn and turn.id == window.authors[0].turn) or ended_at < window.opened_at + SHORT_JOB_SECONDS
             await self.close_window(session, job.id, [(0, ended_at)] if is_short else [])
+
+    async def open_leftover_window(self, session: Session, name: str) -> None:
+        """Call this before a command's window closes. What it has left running with `&` then counts as a short job."""
+        window = await self._window(session, name)
+        if window and window.effects.detaches and await self._has_processes(window.id):
+            await self.open_window(session, name + _LEFTOVERS, window.effects, is_job=True)
+            self._follow_leftovers()
+
+    def _follow_leftovers(self) -> None:
+        async def follow(window: CommandWindow) -> None:
+            deadline = window.opened_at + SHORT_JOB_SECONDS
+            confirmed: list[Period] = []
+            while time.time() < deadline and not confirmed:
+                await asyncio.sleep(LEFTOVER_LOOK_SECONDS)
+                if not await self._has_processes(window.id.removesuffix(_LEFTOVERS)):
+                    confirmed = [(0.0, time.time())]
+            with contextlib.suppress(*_FAILURES):  # the turn is then marked as incomplete
+                await self.run(window.authors[0].folders, lambda tracker: tracker.close(window.id, confirmed))
+
+        for window in list(self._tracker.windows.values()) if self._tracker else ():
+            if window.id.endswith(_LEFTOVERS):
+                self.run_in_background(window.id, partial(follow, window), busy=False)
+
+    async def _has_processes(self, command_id: str) -> bool:
+        from moorage.keeper.leftovers import has_processes
+
+        return await asyncio.to_thread(has_processes, self.services.root, command_id)
 
     async def reason_to_ask(self, session: Session, effects: Effects) -> str | None:
         """Describe what a command would destroy that undo could not restore, if anything."""
@@ -313,6 +360,7 @@ class CallCheckpoints:
             await self._feature.close_window(self._session, call.id)
         elif not any(isinstance(event, JobChanged) and event.job.id == call.id for event in result.events):
             until = result.ended_at or (0 if call.is_resumed else time.time())
+            await self._feature.open_leftover_window(self._session, call.id)
             await self._feature.close_window(self._session, call.id, [(0, until)])
 
     async def write_files(self, call_id: str, files: Sequence[WrittenFile], write: Callable[[], T]) -> T:

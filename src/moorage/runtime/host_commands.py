@@ -101,6 +101,8 @@ class HostCommands(Feature):
             shown=started.shown,
         )
         checkpointing = self.services.feature(Checkpointing)
+        if started.holds_turn:
+            await checkpointing.begin_turn_for(session, started)
         await checkpointing.open_window(session, started.errand_id, Effects())
         ended = await Launcher(self.services.keeper, self.services.sandboxes).run(spec)
         await checkpointing.close_window(session, started.errand_id, [(0, ended.ended_at or 0)])

@@ -33,6 +33,7 @@ _UNFOLLOWED_NODES = {"function_definition", "variable_assignment", "declaration_
 _WRITING_OPERATORS = {">", ">>", ">|", "&>", "&>>", ">&"}
 _PLAIN_OPTION = re.compile(r"-[afinprRsv]+|--(force|recursive|verbose)?")
 _EXPANDS = re.compile(r"[$`{]|^~[^/]")
+_DETACHING = re.compile(r"(?<![&<>|])&(?![&>])|\b(setsid|coproc)\b")  # in quotes too, as for `sh -c`
 _DEVICE = re.compile(r"/dev/(null|stdout|stderr)")
 _DESCRIPTOR = re.compile(rf"\d+|-|{_DEVICE.pattern}")
 _PLAIN_NAME = re.compile(r"[^$`{*?\[~\0\n][^$`{*?\[\0\n]{0,1000}")
@@ -42,7 +43,7 @@ class Effects(Struct, kw_only=True):
     """Each path is absolute, and also stands for everything below it.
 
     `overwrites` are the `writes` that destroy content in place. `mentions` are all the arguments that could be paths.
-    `is_complete` means that the command changes nothing else.
+    `is_complete` means that the command changes nothing else. With `detaches`, a part of it may outlive its shell.
     """
 
     writes: list[str] = []
@@ -52,6 +53,7 @@ class Effects(Struct, kw_only=True):
     mentions: list[str] = []
     spares_ignored: bool = False
     pops_stash: bool = False
+    detaches: bool = False
     is_complete: bool = False
 
     @property
@@ -72,6 +74,7 @@ def effects_of(script: str, scope: Scope, folder: Path) -> Effects:
     except ToolError:
         return Effects()
     reader = _ScriptReader(scope, folder)
+    reader.effects.detaches = bool(_DETACHING.search(script))
     reader.effects.is_complete = is_clear(script) and not root.has_error
     for node in nodes_of(root):
         if node.type == "command":

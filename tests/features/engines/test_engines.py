@@ -10,6 +10,7 @@ from acp import schema as s
 
 from moorage import protocol as p
 from moorage.testing import Call
+from tests.features.hooks.test_hooks import hook
 from tests.frontends.acp.editor import check, statuses, stop_reason
 from tests.pictures import picture
 from tests.rig import gated, is_alive, refusal, steps, until
@@ -373,3 +374,27 @@ def test_it_pursues_a_goal_and_can_be_a_child_agent(rig, outsider):
     rig.start(steps(Call("load_tools", {"group": "agents"}), spawn, Call("agent_wait"), "Over."))
     rig.idle()
     assert b"From the child." in rig.model.requests[-1].raw and outsider.prompts()[2].endswith("Look.")
+
+
+def test_the_hooks_of_a_start_a_prompt_and_an_end_run_for_an_engine(rig, outsider):
+    guard = hook("UserPromptSubmit", "! grep -q merger || { echo Not that.; exit 2; }")
+    rig.configure(outsider.table + guard + hook("SessionStart", "echo Use tabs.") + hook("SessionEnd", ": > ended"))
+    outsider.play([["say", "Done."]])
+    refused = rig.wait(outsider.start("Tell me of the merger.", mode="auto"))
+    assert (refused.error.code, outsider.heard()) == ("blocked_by_hook", [])
+    assert outsider.again().status == "completed"
+    (prompt,) = outsider.prompts()
+    assert "Use tabs." in prompt and "merger" not in prompt
+    rig.client.call(p.HooksFinish(session_id=rig.sessions[-1]))
+    assert rig.file("ended").exists()
+
+
+def test_a_guard_hook_sees_what_an_engine_asks_for_and_the_hooks_that_cannot_run_are_named(rig, outsider):
+    guard = hook("PreToolUse", "echo No pushing.; exit 2", only_if="Bash(git push*)")
+    rig.configure(f'{outsider.table}{guard}{hook("PostToolUse", "true")}[permissions]\nallow = ["Bash(git *)"]')
+    outsider.play([asks_to_run("git push")], [asks_to_run("git fetch")])
+    rig.wait(outsider.start(mode="auto"))
+    outsider.again()
+    assert [result.status == "denied" for result in rig.events(p.ToolFinished)] == [True, False]
+    warned = " ".join(warning.text for warning in rig.events(p.HostWarning))
+    assert all(text in warned for text in ("No pushing.", "see only the calls", "PostToolUse do not run"))

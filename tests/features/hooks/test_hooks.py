@@ -259,3 +259,38 @@ def test_a_repository_made_in_a_subfolder_keeps_the_deny_rules_and_tells_of_the_
     sent(steps(bash("touch m"), "Done."), session=rig.session(cwd=str(rig.file("app"))))
     assert (rig.events(p.ToolFinished)[0].status, rig.events(p.ErrandStarted)) == ("denied", [])
     assert ["app is a repository of its own" in text for text in warnings()] == [True]
+
+
+@pytest.mark.e2e
+def test_an_ephemeral_run_waits_for_the_hooks_of_its_end(rig):
+    rig.configure(hook("SessionEnd", "echo end >> ran") + hook("Stop", "sleep 0.3; echo stop >> ran", background=True))
+    rig.model.play(["Done."])
+    assert rig.cli("run", "--ephemeral", "--mode", "auto", "Go.").returncode == 0
+    assert sorted(lines(rig, "ran")) == ["end", "stop"]
+
+
+def test_a_prompt_hook_guards_a_side_question_too(rig):
+    rig.configure(hook("UserPromptSubmit", "! grep -q merger || { echo Not that.; exit 2; }"))
+    rig.turn(["Done."], mode="auto")
+    rig.client.call(p.SideQuestionAsk(session_id=rig.sessions[-1], question="And the merger?", wait=True))
+    assert "Not that." in rig.events(p.SideQuestionAnswered)[0].problem and len(rig.model.requests) == 1
+
+
+@pytest.mark.parametrize("event", ["UserPromptSubmit", "PreToolUse", "PostToolUse", "Stop"])
+def test_undo_takes_back_what_a_hook_changed_in_a_turn_that_only_read(rig, event):
+    rig.file("a.txt", "mine\n")
+    rig.configure(hook(event, "sh -c 'echo formatted > a.txt'") + hook("SessionStart", "sh -c ': > set-up'"))
+    rig.turn(steps(Call("Read", {"path": "a.txt"}), "Done."), mode="auto")
+    assert lines(rig, "a.txt") == ["formatted"]
+    assert rig.client.call(p.SessionUndo(session_id=rig.sessions[-1])).restored == ("a.txt",)
+    assert lines(rig, "a.txt") == ["mine"] and rig.file("set-up").exists()
+
+
+def test_a_bash_hook_sees_a_line_that_is_typed_into_a_shell_in_pieces(rig):
+    rig.configure(hook("PreToolUse", "echo Not that.; exit 2", matcher="Bash", only_if="Bash(touch *)"))
+    rig.use("Bash", {"command": "sh", "run_in_background": True}, mode="auto")
+    (job,) = rig.snapshot().jobs
+    typed = [Call("WriteStdin", {"ref": job.id, "input": text, "wait_ms": 0}) for text in ("true\ntou", "ch made\n")]
+    rig.turn([Reply(calls=typed), "Done."], session=rig.sessions[-1])
+    assert [result.status for result in rig.events(p.ToolFinished)] == ["ok", "ok", "denied"]
+    assert not rig.file("made").exists()

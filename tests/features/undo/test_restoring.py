@@ -8,7 +8,7 @@ import pytest
 from moorage import protocol as p
 from moorage.testing import Call, Reply
 from tests.features.undo.helpers import diff, git, redo, trashed, tree, undo, work
-from tests.rig import bash, gated, refusal
+from tests.rig import bash, gated, refusal, until
 
 MISCHIEF = """
 echo new > 'a new é'; mkdir -p d/e empty; touch d/e/f; rm gone; chmod +x run; rmdir was-empty; chmod 750 sub
@@ -138,3 +138,20 @@ def test_what_undo_replaces_stays_in_the_trash_through_later_turns(rig):
     assert "What was there is now in the trash" in rig.cli("trash", "restore", rows["f"]).stdout
     assert rig.file("f").read_text() == "second\n" and ("f", b"first") in trashed(rig)
     assert refusal(lambda: rig.client.call(p.TrashRestore(id="nothing"))).code == "not_found"
+
+
+@pytest.mark.parametrize("late", ["echo late > f", "sh -c 'echo late > f'"])
+def test_what_a_process_left_running_changes_after_the_turn_is_the_turns(rig, late):
+    rig.file("f", "first\n")
+    work(rig, f"(until test -e go; do sleep 0.02; done; {late}) >/dev/null 2>&1 &")
+    assert diff(rig) == ()
+    rig.file("go", "")
+    until(lambda: any("+late" in turn.patch for turn in diff(rig)), "the change")
+    assert "f" in undo(rig).restored and rig.file("f").read_text() == "first\n"
+
+
+def test_an_edit_of_yours_stays_while_a_server_that_was_left_running_lives(rig):
+    rig.file("f", "first\n")
+    work(rig, "python3 -c 'import time; time.sleep(100)' >/dev/null 2>&1 &")
+    rig.file("f", "mine\n")
+    assert undo(rig).reasons == {"f": "unsure"} and rig.file("f").read_text() == "mine\n"

@@ -14,11 +14,12 @@ from moorage.core.permissions import Access, Decision
 from moorage.core.rules import Subject
 from moorage.core.state import SessionState
 from moorage.core.text import mask
-from moorage.core.values import Interaction
+from moorage.core.values import Interaction, ToolCall
 from moorage.features.engines.api import FINGERPRINT
 from moorage.features.engines.calls import EngineCall
 from moorage.features.engines.client import DISMISSED
 from moorage.runtime.session import Session
+from moorage.runtime.warnings import warn
 
 
 async def is_allowed(session: Session, call: EngineCall, secrets: list[str]) -> bool | None:
@@ -34,12 +35,25 @@ async def is_allowed(session: Session, call: EngineCall, secrets: list[str]) -> 
         access = await asyncio.to_thread(call.access, guard)
         is_plan = call.kind == "switch_mode" and guard.mode == "read-only"
         verdict = Decision("ask") if is_plan else guard.judge(access)
+        if verdict.action != "refuse" and not is_plan:
+            verdict = await _objection(session, call) or verdict
         if verdict.action != "ask" or turn.limits.unattended:
             return verdict.action == "allow"
         asked = await _interaction(session.state, call, access, verdict.reason, secrets, is_plan=is_plan)
         asked = replace(asked, rules=()) if verdict.is_each_time else asked
         await _wait_for(session, asked, guard.mode)
     return held.answer.allow if held and held.answer and not turn.ending else None
+
+
+async def _objection(session: Session, call: EngineCall) -> Decision | None:
+    """Return a feature's refusal of the call, or its reason to ask. The engine is not told why, so the user is."""
+    made = ToolCall(id=call.id, name=call.name, arguments=call.arguments)
+    for feature in session.services.features:
+        if decision := await feature.before_engine_call(session, made):
+            if decision.action == "refuse":
+                await warn(session, {f"refused {call.id}": decision.reason.strip()})
+            return replace(decision, is_each_time=True)
+    return None
 
 
 def reply(request: m.RequestPermission, *, allow: bool | None) -> m.PermissionResult:

@@ -63,6 +63,11 @@ class EngineDriver:
         for worktrees in session.services.providers(WorktreeService):
             if failure := await worktrees.set_up(session.state.id):
                 await warn(session, {"set-up": failure})
+        rewritten_seq = session.state.rewritten_seq
+        for feature in session.services.features:
+            await feature.before_request(session)
+        if session.state.open_turn.ending or session.state.rewritten_seq != rewritten_seq:  # a prompt was refused
+            return
         wanted = await self._new_client()
         client = await self._engines.acquire(session.state.id, wanted)
         client.process.secrets = secrets = wanted.process.secrets
@@ -168,6 +173,8 @@ class EngineDriver:
                 f"The engine {self._name} has its own tools, and runs outside Moorage's sandbox. "
                 "The mode and the rules hold for what it asks permission for."
             )
+        if untrusted := (await self._session.connections()).untrusted:
+            warnings["untrusted"] = f"{untrusted} is not in use. Read it, and run `moorage trust` to use it."
         await warn(self._session, warnings)
         return not is_kept
 

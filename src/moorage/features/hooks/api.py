@@ -1,4 +1,4 @@
-"""The hooks' events and their table. Each hook is parsed on its own, so that a broken one disables no other."""
+"""The hooks' events, operation and table. Each hook is parsed on its own, so that a broken one disables no other."""
 
 from typing import Annotated, Any
 
@@ -7,6 +7,7 @@ from msgspec import Meta, Struct
 from moorage.config.kinds import CommandLine, Seconds, Switch
 from moorage.config.table import ConfigTable
 from moorage.core.values import FeatureEvent
+from moorage.protocol.base import Done, EndingCommand
 
 HOOKS: ConfigTable[dict[str, Any]] = ConfigTable("hooks", dict[str, Any], {})
 
@@ -26,3 +27,13 @@ class HookSessionStarted(FeatureEvent, frozen=True, kw_only=True, tag="hooks.sta
 
 class HookSessionEnded(FeatureEvent, frozen=True, kw_only=True, tag="hooks.ended"):
     """The session was left or archived. Its `SessionEnd` hooks start in the same commit."""
+
+
+class HooksFinish(EndingCommand[Done], frozen=True, kw_only=True):
+    """Runs an idle session's `SessionEnd` hooks now, and waits for all its hooks that are running.
+
+    Send it before you delete the session or its root.
+    """
+
+    operation = "hooks.finish"
+    access = "drive"

@@ -12,6 +12,7 @@ from moorage.core.calls import translate
 from moorage.core.permissions import Decision
 from moorage.core.rules import Subject
 from moorage.core.text import MASK
+from moorage.core.values import ToolCall
 from moorage.features.hooks import inputs
 from moorage.features.hooks.definitions import AFTER, BEFORE, FAILURE, PERMISSION, Hook, once_each
 from moorage.features.hooks.inputs import ToolUse
@@ -33,6 +34,21 @@ async def command_refusal(runner: HookRunner, key: str, command: str) -> str | N
         if response and (_stops(hook, response) or response.decision == "ask" or response.new_input):
             return f"{named(hook.command)} did not let it pass as it is."
     return None
+
+
+async def engine_call_decision(runner: HookRunner, call: ToolCall) -> Decision | None:
+    """Show an engine's call to the `PreToolUse` hooks. Its arguments cannot be changed, so a wish for that asks."""
+    use, decision = ToolUse(call.name, inputs.arguments_of(call, runner.session.state.cwd)), None
+    for hook in await _matching(runner, BEFORE, use):
+        if (await runner.placement(hook)).needs_approval:
+            decision = Decision("ask", f"{named(hook.command)} cannot check it, since there is no sandbox.")
+            continue
+        response = await runner.run(hook, run_id(hook, call.id), inputs.call_input(hook, use, call.id))
+        if response and _stops(hook, response):
+            return Decision("refuse", f"{named(hook.command)} {response.failure or 'refused it'}. {response.text}")
+        if response and (response.decision == "ask" or _wants_a_change(hook, response, use)):
+            decision = Decision("ask", f"{named(hook.command)} did not let it pass as it is. {response.text}")
+    return decision
 
 
 @dataclass(frozen=True)

@@ -121,6 +121,11 @@ class HookSet:
                 found._add_table(source, {SUBAGENT_STOP if is_child and event == STOP else event: groups})
         return found
 
+    def drop_those_of(self, engine: str) -> None:
+        """An engine runs the hooks of its own settings. Those that tell the user about the session stay."""
+        kept = (NOTIFICATION, STOP, SUBAGENT_STOP)
+        self.hooks = [hook for hook in self.hooks if hook.agent != f".{engine}" or hook.event in kept]
+
     def of(self, event: str, names: Iterable[str] | None = None) -> list[Hook]:
         return once_each(self.all_of(event, names))
 

@@ -17,22 +17,34 @@ from moorage.core.permissions import Decision
 from moorage.core.rules import Subject
 from moorage.core.state import SessionState
 from moorage.core.text import one_line
-from moorage.core.values import Failure, Interaction
+from moorage.core.values import Failure, Interaction, ToolCall
 from moorage.features.hooks import sandboxing
-from moorage.features.hooks.api import HOOKS, HookSessionEnded, HookSessionStarted
-from moorage.features.hooks.definitions import AFTER, BEFORE, FAILURE, NOTIFICATION, STOP, SUBAGENT_STOP, short_hash
+from moorage.features.hooks.api import HOOKS, HookSessionEnded, HookSessionStarted, HooksFinish
+from moorage.features.hooks.definitions import (
+    AFTER,
+    BEFORE,
+    COMPACT,
+    FAILURE,
+    NOTIFICATION,
+    PERMISSION,
+    PROMPT,
+    STOP,
+    SUBAGENT_STOP,
+    short_hash,
+)
 from moorage.features.hooks.files import hook_files, hooks_by_file
 from moorage.features.hooks.inputs import agent_type
 from moorage.features.hooks.presets import preset_files, preset_hooks
 from moorage.features.hooks.responses import is_broken, parse_response
 from moorage.features.hooks.runner import BLOCKED, KIND, HookRunner, named, run_id
 from moorage.features.hooks.state import HookSession
-from moorage.plugin import CallContext, Feature, MoorageError, Plan, PromptParts, Result
+from moorage.plugin import CallContext, Feature, IdempotencyKey, MoorageError, Plan, PromptParts, Result, handles
+from moorage.protocol.base import Done
 from moorage.runtime.host_commands import HostCommands
 from moorage.runtime.session import Session
 from moorage.runtime.session_hooks import HookProvider, HookTables
 from moorage.runtime.sources import Sources
-from moorage.runtime.warnings import new_warnings
+from moorage.runtime.warnings import new_warnings, warn
 from moorage.store.projects import ProjectRecord
 from moorage.tools.file_changes import follow_up_prefix
 from moorage.tools.launcher import folders_of
@@ -100,8 +112,38 @@ class Hooks(Feature, HookProvider):
         return await asyncio.to_thread(find)
 
     async def before_request(self, session: Session) -> None:
+        if session.state.settings.engine:
+            await self._warn_for_engine(session)
         if (await HookRunner(session).hooks()).hooks:
             await _lifecycle(session).before_request()
+
+    async def _warn_for_engine(self, session: Session) -> None:
+        """An engine gets no prompt of ours, so nothing else shows the warnings that come with that."""
+        warnings = dict((await self.prompt_parts(session)).warnings)
+        hooks, engine = await HookRunner(session).hooks(), session.state.settings.engine
+        if hooks.of(BEFORE):
+            text = f"Your {BEFORE} hooks see only the calls that the engine {engine} asks permission for."
+            warnings["engine guards"] = text
+        if unused := [event for event in (PERMISSION, AFTER, FAILURE, COMPACT) if hooks.of(event)]:
+            warnings["engine hooks"] = f"Your hooks for {', '.join(unused)} do not run with the engine {engine}."
+        await warn(session, warnings)
+
+    async def before_side_prompt(self, session: Session, key: str, text: str) -> str | None:
+        has_guard = (await HookRunner(session).hooks()).of(PROMPT)
+        return await _lifecycle(session).side_prompt_refusal(key, text) if has_guard else None
+
+    async def before_engine_call(self, session: Session, call: ToolCall) -> Decision | None:
+        from moorage.features.hooks.calls import engine_call_decision
+
+        return await engine_call_decision(HookRunner(session), call)
+
+    @handles(HooksFinish)
+    async def _finish(self, request: HooksFinish, idempotency: IdempotencyKey) -> Done:
+        session = await self.sessions.open(request.session_id)
+        if session.state.slice(HookSession).is_open:
+            await _lifecycle(session).end()
+        await session.wait_while(lambda: any(each.kind == KIND for each in session.state.host_commands.values()))
+        return Done()
 
     async def before_compaction(self, session: Session) -> None:
         await _lifecycle(session).before_compaction()

@@ -4,6 +4,7 @@ import os
 import re
 from typing import Any
 
+import msgspec
 from msgspec import Struct
 
 from moorage.core.aliases import offered_names
@@ -13,6 +14,8 @@ from moorage.core.text import head_and_tail, json_object
 from moorage.core.values import ToolCall
 from moorage.features.hooks.definitions import FAILURE, GEMINI_EVENTS, PERMISSION, Hook
 from moorage.plugin import CallContext, Result, ToolError
+from moorage.runtime.jobs.keys import as_read
+from moorage.runtime.jobs.tools import WriteStdin, WriteStdinArguments
 from moorage.tools.edit import patch_sections
 from moorage.workspace.commands import command_forms
 
@@ -36,6 +39,7 @@ _TOOL_NAMES = {
 _OLDER_NAMES = {"Bash": "shell", "Edit": "MultiEdit", "Grep": "search_file_content", "agent_spawn": "Task"}
 _GEMINI_ARGUMENTS = {"Bash": {"workdir": "dir_path"}, "Glob": {"path": "dir_path"}, "Grep": {"path": "dir_path"}}
 _MODES = {"read-only": "plan", "ask": "default", "auto-edit": "acceptEdits", "full": "bypassPermissions"}
+_SHELL = re.compile(r"(?:^|[\s/;&|(])(?:(?:ba|da|fi|k|s|z)?sh|\$SHELL)(?:$|[\s;&|)])")
 
 Json = dict[str, Any]
 
@@ -88,15 +92,26 @@ def arguments_of(made: ToolCall, cwd: str) -> Json:
 
 
 def uses_of(call: CallContext) -> list[ToolUse]:
-    """Return the call itself and, if it gives the host a shell command to run later, that command too."""
+    """Return the call itself and, if it types a shell command or gives the host one to run later, that command too."""
     made = call.state.open_turn.calls[call.id].call
     if made.name == "Edit" and (patched := _patch_uses(made.arguments, call)):
         return patched
     arguments = arguments_of(made, call.state.cwd)
     if isinstance(path := arguments.get("path"), str) and "\0" not in path:
         arguments["file_path"] = str(call.scope.absolute(path))  # it may start with ~
-    check = arguments.get(call.tool.command_argument or "")
+    check = _typed_commands(made, call.state) or arguments.get(call.tool.command_argument or "")
     return [ToolUse(made.name, arguments), *([ToolUse("Bash", {"command": check})] if check else [])]
+
+
+def _typed_commands(made: ToolCall, state: SessionState) -> str:
+    """Return the lines that this call enters into a running shell, with what was typed of the first before."""
+    if made.name != WriteStdin.name:
+        return ""
+    with contextlib.suppress(msgspec.DecodeError, ToolError):
+        typing = msgspec.json.decode(made.arguments, type=WriteStdinArguments, strict=False)
+        if (job := state.jobs.get(typing.ref.strip().lower())) and _SHELL.search(job.command):
+            return as_read(job.typed + typing.text).rpartition("\n")[0].strip()
+    return ""
 
 
 def _patch_uses(arguments: str, call: CallContext) -> list[ToolUse]:

@@ -44,6 +44,9 @@ class LifecycleHooks:
         for message in state.unanswered_prompts if hooks.of(PROMPT) else ():
             await self._check_prompt(message)
 
+    async def side_prompt_refusal(self, key: str, text: str) -> str | None:
+        return _refusal(await self._run_all(PROMPT, key, {"prompt": text}), "the prompt")
+
     async def before_compaction(self) -> None:
         session, turn = self.runner.session, self.runner.session.state.open_turn
         trigger = "manual" if turn.kind == "compact" else "auto"
@@ -60,6 +63,11 @@ class LifecycleHooks:
         while _awaits_end(session.state) and not session.is_closed and looks < 2 and not session.state.archived:
             await asyncio.sleep(LOOK_SECONDS)
             looks = 0 if session.feed.is_followed else looks + 1
+        await self.end()
+
+    async def end(self) -> None:
+        """Start the `SessionEnd` hooks, if they are due."""
+        session = self.runner.session
         if not _awaits_end(session.state) or session.is_closed:
             return
         ending: list[ev.Event] = [HookSessionEnded()]

@@ -16,9 +16,10 @@ from moorage.core.history import HistoryEntry
 from moorage.core.host_commands import ErrandStarted
 from moorage.core.text import clean_json, mask, one_line
 from moorage.features.hooks import inputs, sandboxing
-from moorage.features.hooks.definitions import SUBAGENT_STOP, Hook, HookSet, short_hash
+from moorage.features.hooks.definitions import START, SUBAGENT_STOP, Hook, HookSet, short_hash
 from moorage.features.hooks.inputs import Json
 from moorage.features.hooks.responses import HookResponse, parse_response
+from moorage.runtime.checkpointing import Checkpointing
 from moorage.runtime.host_commands import HostCommands, has_started
 from moorage.runtime.session import Session
 from moorage.runtime.session_hooks import HookProvider
@@ -45,7 +46,10 @@ class HookRunner:
 
         async def read() -> HookSet:
             connections, cwd = await self.session.connections(), Path(self.session.state.cwd)
-            return await asyncio.to_thread(HookSet.read, connections, cwd, self.session.services.projects)
+            found = await asyncio.to_thread(HookSet.read, connections, cwd, self.session.services.projects)
+            if engine := self.session.state.settings.engine:
+                found.drop_those_of(engine)
+            return found
 
         return await self.session.once_a_turn("hooks", read)
 
@@ -82,6 +86,9 @@ class HookRunner:
         if ended := session.state.command_results.get(key):
             return None if hook.table.background else parse_response(ended, is_foreign=bool(hook.agent))
         command = await self.plan(hook, key, fields, **variables)
+        # A session's start is not repeated after an undo, so what its hooks set up must stay.
+        if hook.event != START:
+            await session.services.feature(Checkpointing).begin_turn_for(session, command)
         if hook.table.background:
             await session.commit(lambda state: [] if has_started(state, key) else [command])
             return None

@@ -67,6 +67,8 @@ class OtherAgents(Feature):
         state = session.state
         if state.turns_ended or state.open_turn.steps or state.parent_id or state.settings.origin:
             return
+        if state.settings.engine:  # it reads its own set-up
+            return
         if (text := report.summary(await self._items(session), await session.own_environment())) is None:
             return
         if await asyncio.to_thread(self._mark_introduced, Path(state.cwd)):

@@ -75,6 +75,9 @@ async def _answer_next(session: Session) -> None:
 
 
 async def _answer(session: Session, key: str, question: str) -> list[ev.Event]:
+    for feature in session.services.features:
+        if refusal := await feature.before_side_prompt(session, key, question):
+            return [op.SideQuestionAnswered(question_id=key, problem=refusal)]
     state = session.state
     target = await resolve_model(session, state.model_in_use)
     if state.prefix_context is None:

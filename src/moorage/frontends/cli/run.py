@@ -58,7 +58,11 @@ def run(args: RunArgs) -> Exit:
                 client,
                 p.TurnStart(session_id=session.id, text=text, images=images, attachments=attachments, limits=limits),
             )
-        return _start_and_follow(client, session, start, args, cleanup, reads_stdin=reads_stdin)
+        status = _start_and_follow(client, session, start, args, cleanup, reads_stdin=reads_stdin)
+        if args.ephemeral:
+            with contextlib.suppress(MoorageError, KeyboardInterrupt):  # the work's own status stands
+                client.call(p.HooksFinish(session_id=session.id))
+        return status
 
 
 def _private_client(stack: contextlib.ExitStack) -> BlockingClient:

@@ -79,6 +79,8 @@ class Machine:
 
     async def clear(self, folder: Path) -> None:
         if record := read_record(folder / "site", JobSessionRecord):
+            with contextlib.suppress(MoorageError):
+                await self.host.call(p.HooksFinish(session_id=record.session_id))
             await self.end_session(record.session_id)
         await remove(folder)
 
