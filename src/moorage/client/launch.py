@@ -14,6 +14,7 @@ from typing import Any
 
 import msgspec
 
+from moorage.checkouts import holds_repository
 from moorage.core.errors import MoorageError
 from moorage.core.text import clean
 from moorage.protocol import frames
@@ -186,7 +187,7 @@ def _safe_python_path() -> str:
     own = Path(__file__).resolve().parents[2]
 
     def is_safe(folder: Path) -> bool:
-        in_repository = any((top / ".git").exists() for top in (folder, *folder.parents))
+        in_repository = any(map(holds_repository, (folder, *folder.parents)))
         return folder == own or not (in_repository or folder.is_relative_to(Path.cwd()))
 
     folders = (Path(entry).resolve() for entry in os.environ["PYTHONPATH"].split(os.pathsep))

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from moorage.checkouts import holds_repository
 from moorage.config.loader import read_bytes
 from moorage.core.text import clean
 
@@ -26,15 +27,6 @@ class ProjectFile(Struct, frozen=True):
 def project_folder(cwd: Path) -> Path:
     """Return the top of the repository that this folder is in, or else the folder itself."""
     return next((level for level in (cwd, *cwd.parents) if holds_repository(level)), cwd)
-
-
-def holds_repository(folder: Path) -> bool:
-    """Other programs leave an empty `.git` behind, which git passes over. A damaged repository still counts."""
-    dot_git = f"{folder}/.git"
-    if not os.path.lexists(dot_git):
-        return False
-    is_folder = os.path.isdir(dot_git) and not os.path.islink(dot_git)  # noqa: PTH112, PTH114 (they never raise)
-    return not is_folder or any(os.path.lexists(f"{dot_git}/{name}") for name in ("HEAD", "config", "objects"))
 
 
 def main_checkout(folder: Path) -> Path:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 
-from moorage.config.project import holds_repository
+from moorage.checkouts import holds_repository
 
 MAX_SCANNED_FOLDERS = 2000
 MAX_HEAD_CHARACTERS = 300
