@@ -11,8 +11,8 @@ from moorage.config.project import ProjectFile
 from moorage.core.actions import Action
 from moorage.core.events import Event
 from moorage.core.permissions import Decision
-from moorage.core.values import ToolCall
 from moorage.core.state import SessionState
+from moorage.core.values import ToolCall
 from moorage.protocol.base import Operation
 from moorage.protocol.host import Finding
 from moorage.runtime.handlers import AccessCheck, ClientConnection, OperationHandler, handlers_of

@@ -1,5 +1,6 @@
 """Builds a hook's input. Another agent's hook gets that agent's names for events, tools and arguments."""
 
+import contextlib
 import os
 import re
 from typing import Any
