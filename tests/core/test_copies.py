@@ -4,8 +4,7 @@ from msgspec.structs import replace
 
 from moorage.core import events as ev
 from moorage.core.fold import add_slice, apply
-from moorage.core.slices import Slice
-from moorage.core.state import SessionState
+from moorage.core.state import SessionState, Slice
 from moorage.core.values import FeatureEvent, Settings
 
 
