@@ -346,3 +346,11 @@ def test_ignored_files_that_only_a_worktree_has_are_named_by_apply_and_go_to_the
     (path / "huge.db").unlink()
     assert remove(repo, made).trashed == 2 and not path.exists()
     assert trashed(repo) == set(own.items())
+
+
+def test_you_and_the_model_are_told_of_a_file_that_a_worktree_began_without(repo):
+    repo.file("small.csv", "1")
+    os.truncate(repo.file("data.csv", ""), 21 << 20)
+    repo.turn(["Done."], session=repo.session(cwd=create(repo)[0].cwd, mode="auto"))
+    (warning,) = repo.events(p.HostWarning)
+    assert "lacks the uncommitted data.csv:" in warning.text and warning.text.encode() in repo.model.requests[0].raw

@@ -14,8 +14,9 @@ from msgspec.structs import replace
 from moorage.checkpoints.coverage import ALWAYS_CACHES
 from moorage.config.loader import decode_text
 from moorage.config.project import project_folder
+from moorage.core.text import clean
 from moorage.features.worktrees.records import WorktreeRecord
-from moorage.workspace.errors import ToolError
+from moorage.workspace.errors import ToolError, first_few
 from moorage.workspace.git import CARRYING_SUBJECT, FILE_MODES, SUBMODULE_MODE, Git, TreeEntry, excluding, is_file
 from moorage.workspace.repository import git_folders
 
@@ -45,7 +46,7 @@ def plan(
     if refs.commit_named(f"refs/heads/{branch}"):
         raise ToolError(f"there is a branch {branch} already")
     with git.within(folders[0]).on_files(top) as files:
-        tree = _current_tree(files, folders[-1] / "index", base, patterns, may_copy)
+        tree, left_out = _current_tree(files, folders[-1] / "index", base, patterns, may_copy)
     if tree != refs.text("rev-parse", f"{base}^{{tree}}"):
         base = refs.commit(tree, [base], f"{CARRYING_SUBJECT} {home.name}")
     path = home / (top.name or "repository")
@@ -58,6 +59,7 @@ def plan(
         shared=str(folders[0]),
         base=base,
         created_at=now,
+        left_out=clean(first_few(left_out)) if left_out else "",
     )
 
 
@@ -99,8 +101,13 @@ def digest_of(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _current_tree(files: Git, index: Path, head: str, patterns: Sequence[str], may_copy: Callable[[Path], bool]) -> str:
-    """Return the tree of `head` plus the uncommitted changes, less those that Moorage must never commit."""
+def _current_tree(
+    files: Git, index: Path, head: str, patterns: Sequence[str], may_copy: Callable[[Path], bool]
+) -> tuple[str, list[str]]:
+    """Return the tree of `head` plus the uncommitted changes, less those that Moorage must never commit.
+
+    Also return the files that are left out for their size, their number or a filter.
+    """
     files.run("read-tree", head)
     theirs = files.with_index(index)  # only read. It knows what is unchanged, and what a sparse checkout omits
     if not index.is_file() or theirs.attempt("ls-files", "--unmerged").returncode:
@@ -114,8 +121,10 @@ def _current_tree(files: Git, index: Path, head: str, patterns: Sequence[str], m
     paths = {name: files.cwd / name for name in plain if not name.endswith("/") and may_copy(files.cwd / name)}
     present = {name: path for name, path in paths.items() if is_file(path)}
     files.update("--force-remove", paths.keys() - present.keys())
-    files.update("--add", [name for name, path in present.items() if _can_carry(path)])
-    return files.text("write-tree")
+    carried = [name for name, path in present.items() if _can_carry(path)]
+    files.update("--add", carried)
+    others = sorted({*new, *present} - copied - set(carried))
+    return files.text("write-tree"), [name for name in others if not name.endswith("/") and may_copy(files.cwd / name)]
 
 
 def _can_carry(path: Path) -> bool:

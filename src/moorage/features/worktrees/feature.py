@@ -161,7 +161,9 @@ class Worktrees(Feature, WorktreeProvider, WorktreeService):
         if (record := await self._record_of(session)) is None:
             return PromptParts()
         where = f"The workspace is a git worktree of {record.repository}, on its own branch, {record.branch}."
-        return PromptParts(sections=[f"{where} Change files only here."])
+        lack = f"The worktree lacks the uncommitted {record.left_out}: too large, too many or with a git filter."
+        warnings = {"left out": lack} if record.left_out else {}
+        return PromptParts(sections=[f"{where} Change files only here.", *warnings.values()], warnings=warnings)
 
     async def notices(self, session: Session) -> Mapping[str, str]:
         if problem := await self._set_up(session):

@@ -25,6 +25,7 @@ class WorktreeRecord(Struct, frozen=True, kw_only=True):
     copied: dict[str, str] = {}
     submodules: dict[str, str] = {}  # the commit of each one that was checked out
     large: dict[str, str] = {}  # the digest of each Git LFS file that was filled in
+    left_out: str = ""  # names the uncommitted files that it began without
     applied: str | None = None
     setup: str | None = None
     setup_by: str | None = None
