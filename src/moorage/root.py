@@ -12,6 +12,7 @@ import zlib
 from collections.abc import Mapping
 from pathlib import Path
 
+GATEWAY_PORT = 7420  # unless `serve` is given another
 MAX_SOCKET_PATH_BYTES = 100  # `sun_path` holds 104 bytes on macOS and 108 on Linux
 
 

@@ -16,9 +16,9 @@ from moorage.core.errors import MoorageError
 from moorage.frontends.common.commands import Args, flag, option, repeated
 from moorage.frontends.common.inputs import absolute
 from moorage.frontends.common.values import whole_number
-from moorage.root import Root, is_locked
+from moorage.root import GATEWAY_PORT, Root, is_locked
 
-DEFAULT_PORT = 7420
+DEFAULT_PORT = GATEWAY_PORT
 DEFAULT_BIND = "127.0.0.1"
 MAX_PORT = 65535
 

@@ -14,6 +14,7 @@ import time
 from collections.abc import Awaitable, Callable, Collection, Iterator
 from functools import partial
 
+from moorage.root import GATEWAY_PORT
 from moorage.workspace.sandbox.listeners import Listeners, Streams, streams_of
 from moorage.workspace.sandbox.namespace import Namespace
 from moorage.workspace.sandbox.proxy import SandboxProxy, splice
@@ -85,7 +86,7 @@ class Ports:
             missing = self._drop_others(self._mirrored, wanted - inside)
             sockets = await self._namespace.new_sockets(len(missing))
             self._add(self._mirrored, dict(zip(missing, sockets, strict=True)), self._proxy.serve_mirror)
-            missing = self._drop_others(self._published, set(sorted(inside - wanted)[:MAX_PUBLISHED_PORTS]))
+            missing = self._drop_others(self._published, ports_to_publish(inside - wanted))
             self._add(self._published, {port: socket.socket() for port in missing}, self._serve_published)
 
     def _drop_others(self, listening: dict[int, socket.socket], wanted: set[int]) -> set[int]:
@@ -130,6 +131,11 @@ class MachinePorts:
 
     def recent(self) -> list[int]:
         return self._ports if time.monotonic() - self._read_at < RECENT_SECONDS else self.now()
+
+
+def ports_to_publish(listening: set[int]) -> set[int]:
+    """A page at the gateway's port could read the token that the user's browser keeps for the web app."""
+    return set(sorted(listening - {GATEWAY_PORT})[:MAX_PUBLISHED_PORTS])
 
 
 def machine_ports() -> set[int]:
