@@ -202,3 +202,23 @@ def test_nested_repositories_are_found_beside_folders_that_hold_only_files(tmp_p
     (tmp_path / "linked/.git").write_text("gitdir: elsewhere")
     found = {str(path.parent.relative_to(tmp_path)) for path in nested_repositories(tmp_path)}
     assert found == {"lib", "deep/inner", "linked"}
+
+
+@pytest.mark.parametrize("extra", [":", "ln -s key secrets/link"])
+def test_tracked_files_that_a_rule_hides_are_neither_read_nor_committed_as_deleted(repo, extra):
+    names = ("secrets/key", "secrets/deep/key", ".env.example")
+    for name in names:
+        repo.file(name, "hidden-text\n")
+    outside(repo, f"{extra}; touch -hd yesterday secrets/* {' '.join(names)}; git add -A; git commit -qm secrets")
+    repo.configure('[permissions]\ndeny = ["Read(./secrets/**)", "Read(.env.*)"]')
+    commit = "git add -A && git -c user.name=n -c user.email=n@example.com commit -qam new"
+    _, (text,) = approving(repo, f"echo 1 > new && {commit}; grep -rs --exclude-dir=.git hidden-text .; echo ended")
+    assert text.count("ended") == 1 and "hidden-text" not in text
+    changed = subprocess.run(
+        ["git", "-c", "safe.directory=*", "show", "--name-status", "--format=%s"],
+        cwd=repo.workspace,
+        env=repo.environment,
+        capture_output=True,
+        text=True,
+    )
+    assert changed.stdout.split() == ["new", "A", "new"], text

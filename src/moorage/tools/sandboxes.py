@@ -29,9 +29,18 @@ from moorage.workspace.errors import ToolError, first_few
 from moorage.workspace.git import Git, git_program
 from moorage.workspace.programs import trusted_program, without_loader_variables
 from moorage.workspace.repository import configured_folders
+from moorage.workspace.sandbox import stand_ins
 from moorage.workspace.sandbox.bubblewrap import Bubblewrap
 from moorage.workspace.sandbox.git_settings import GitSettings, SyncResult, add_lfs_hooks
-from moorage.workspace.sandbox.layout import Layout, build_layout, layout_fingerprint, outside_sockets, watched_paths
+from moorage.workspace.sandbox.layout import (
+    Layout,
+    build_layout,
+    is_in,
+    layout_fingerprint,
+    outermost,
+    outside_sockets,
+    watched_paths,
+)
 from moorage.workspace.sandbox.packages import for_pnpm
 from moorage.workspace.sandbox.policy import SandboxPolicy
 from moorage.workspace.sandbox.seatbelt import Seatbelt
@@ -263,6 +272,12 @@ class Sandboxes:
             spec.environment, layout, backend.tools_seen_at(tools), port, lends_logins=authorities is not None
         )
         variables |= backend.variables(layout)
+        if backend.shows_copies and not is_for_readers:
+            # The folders that stay visible inside a hidden one need room to be mounted.
+            hidden = [path for path in outermost(layout.hidden) if not is_in(layout.cache, [path])]
+            if shown := stand_ins.stand_ins(hidden, [*scope.folders, *layout.writable], tools.with_name("stand-ins")):
+                layout = replace(layout, copies=shown | copies)
+                variables |= stand_ins.git_variables(variables)
         if is_for_readers:
             backend, layout = replace(backend, python=None), layout.for_reading()
         else:
