@@ -210,15 +210,10 @@ def test_tracked_files_that_a_rule_hides_are_neither_read_nor_committed_as_delet
     for name in names:
         repo.file(name, "hidden-text\n")
     outside(repo, f"{extra}; touch -hd yesterday secrets/* {' '.join(names)}; git add -A; git commit -qm secrets")
-    repo.configure('[permissions]\ndeny = ["Read(./secrets/**)", "Read(.env.*)"]')
-    commit = "git add -A && git -c user.name=n -c user.email=n@example.com commit -qam new"
-    _, (text,) = approving(repo, f"echo 1 > new && {commit}; grep -rs --exclude-dir=.git hidden-text .; echo ended")
-    assert text.count("ended") == 1 and "hidden-text" not in text
-    changed = subprocess.run(
-        ["git", "-c", "safe.directory=*", "show", "--name-status", "--format=%s"],
-        cwd=repo.workspace,
-        env=repo.environment,
-        capture_output=True,
-        text=True,
-    )
-    assert changed.stdout.split() == ["new", "A", "new"], text
+    repo.configure('[permissions]\ndeny = ["Read(./secrets/**)", "Read(.env.*)", "Edit(./vendor/**)"]')
+    repo.file("vendor/lib", "theirs\n")
+    text = repo.run("echo 1 > new && git add -A && git commit -qam new; grep -rs --exclude-dir=.git hidden-text .")
+    assert "hidden-text" not in text
+    assert outside(repo, "git show --name-status --format=%s").split() == ["new", "A", "new", "A", "vendor/lib"], text
+    repo.run("python3 -c \"open('ven' + 'dor/lib', 'w')\"")
+    assert repo.file("vendor/lib").read_text() == "theirs\n"

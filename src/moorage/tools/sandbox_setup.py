@@ -107,7 +107,13 @@ def denied_files(guard: Guard, family: str) -> list[Path]:
         for depth in ("", "*/", "*/*/") if "/" not in shallow else ("",):
             for folder in map(Path, (guard.rules.cwd, *guard.rules.added)):
                 found += guard.scope.named(depth + shallow.replace("**", "*"), folder)
-    return [path for path in found if guard.rules.denying([Subject(family, str(path))])][:MAX_DENIED_FILES]
+
+    def is_denied(path: Path) -> bool:
+        """`secrets/**` does not match the folder itself, but it does match all that the folder can hold."""
+        subjects = [path, *([path / "any/name"] if os.path.isdir(path) else [])]  # noqa: PTH112 (it never raises)
+        return bool(guard.rules.denying([Subject(family, str(subject)) for subject in subjects]))
+
+    return list(filter(is_denied, found))[:MAX_DENIED_FILES]
 
 
 def write_tools(folder: Path, seen_at: Path) -> None:
