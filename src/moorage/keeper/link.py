@@ -126,11 +126,14 @@ class KeeperLink:
         self._send({"type": "doze"})
 
     def quit(self) -> None:
+        """End the keeper and its commands, as this host exits. No new keeper is started."""
+        if self._reading:
+            self._reading.cancel()
         self._send({"type": "quit"})
 
     async def replace(self) -> None:
         """End this keeper and its commands, and return once a new keeper is running."""
-        self.quit()
+        self._send({"type": "quit"})
         if self._reading:
             await asyncio.wait([self._reading])
 
