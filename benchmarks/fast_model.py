@@ -8,6 +8,7 @@ import asyncio
 import json
 import re
 import resource
+import sys
 
 TICK_SECONDS = 0.05
 PROMPT = re.compile(rb'"(stream|chunks|steps|script) (\d+)"')
@@ -21,7 +22,8 @@ def chunk(delta, finish=None):
 
 WORD = chunk({"content": "word "})
 END = chunk({}, "stop") + b"e\r\ndata: [DONE]\n\n\r\n0\r\n\r\n"
-streams = {}
+streams, held = {}, {}
+awaited = int(sys.argv[1]) if sys.argv[1:] else 1  # no stream begins until this many are open
 
 
 class Connection(asyncio.Protocol):
@@ -42,7 +44,7 @@ class Connection(asyncio.Protocol):
         what, number = found.groups() if found else (b"chunks", 1)  # a summary's request has none
         done = body.count(b'"role":"tool"', prompt)
         if what == b"stream":
-            streams[self.transport] = int(number)
+            held[self.transport] = int(number)
             self.transport.write(HEAD)
         elif what in (b"steps", b"script") and done < int(number):
             command = f"echo {done}" if what == b"steps" else "cat log" if done else "./script"
@@ -59,6 +61,9 @@ async def main():
     due = loop.time()
     while True:
         await asyncio.sleep((due := due + TICK_SECONDS) - loop.time())
+        if len(held) >= awaited:
+            streams.update(held)
+            held.clear()
         for transport in list(streams):
             streams[transport] -= 1
             transport.write(WORD if streams[transport] else WORD + END)

@@ -62,8 +62,9 @@ class Bench:
 
 
 @contextlib.contextmanager
-def bench():
-    model = subprocess.Popen([sys.executable, Path(__file__).with_name("fast_model.py")], stdout=subprocess.PIPE)
+def bench(streams_at_once=1):
+    command = [sys.executable, Path(__file__).with_name("fast_model.py"), str(streams_at_once)]
+    model = subprocess.Popen(command, stdout=subprocess.PIPE)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         made = Bench(Path(folder), int(model.stdout.readline()))
         try:
@@ -109,7 +110,7 @@ async def listen(rig, sessions, text, *, copies=1):
 
 
 def crowd(sessions=1000, seconds=40):
-    with bench() as rig:
+    with bench(streams_at_once=sessions) as rig:
         ids = [rig.client.call(rig.create()).id for _ in range(sessions)]
         waits, over = [], threading.Event()
 
