@@ -218,7 +218,7 @@ def test_only_what_ends_work_says_that_it_gives_none():
     drives = [msgspec.convert(least_input(kind), kind) for kind in OPERATIONS.values() if kind.access == "drive"]
     assert {operation.operation for operation in drives if not operation.needs().gives_work} == {
         *("turn.stop", "message.withdraw", "job.stop", "goal.pause", "goal.clear"),
-        *("review.removeComment", "pr.unwatch"),
+        *("review.removeComment", "pr.unwatch", "hooks.finish"),
         *("session.rename", "session.markRead"),
         *("session.archive", "session.snooze", "session.delete", "interaction.answer"),  # the last is a bare denial
     }
