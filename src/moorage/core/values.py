@@ -126,6 +126,7 @@ class Settings(Value, frozen=True, kw_only=True):
     allow: tuple[str, ...] = ()
     deny: tuple[str, ...] = ()
     preset: str = ""  # the named agent that a child was started as
+    editor_dirs: tuple[str, ...] = ()  # those of `add_dirs` that only an editor asked for
 
 
 class Sender(Value, frozen=True, kw_only=True):

@@ -117,7 +117,9 @@ async def fork_session(core: HostCore, request: op.SessionFork, idempotency: Ide
     copy = await core.database.read(lambda db: copies.read_copy(db, state.id, then.seq))
     copy.id = then.id = new_id()
     mode = min(then.settings.mode, state.settings.mode, key=MODES.index)  # a fork regains no lost rights
-    lowered = ev.SessionConfigured(settings=msgspec.structs.replace(then.settings, mode=mode, deny=state.settings.deny))
+    folders = tuple(folder for folder in then.settings.add_dirs if folder in state.settings.add_dirs)
+    settings = msgspec.structs.replace(then.settings, mode=mode, add_dirs=folders, deny=state.settings.deny)
+    lowered = ev.SessionConfigured(settings=settings)
     changes: list[ev.Event] = [] if lowered.settings == then.settings else [lowered]
     if request.worktree:
         worktrees = core.services.provider(WorktreeProvider)

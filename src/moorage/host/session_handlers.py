@@ -22,7 +22,7 @@ from moorage.runtime.guards import find_sandbox_context
 from moorage.runtime.handlers import IdempotencyKey, handles
 from moorage.runtime.messages import compose_message
 from moorage.runtime.senders import SENDER, with_sender
-from moorage.runtime.settings import choose_settings, real_folder
+from moorage.runtime.settings import choose_settings, real_folder, with_folders
 from moorage.store.log import Receipt
 from moorage.tools.launcher import command_key
 
@@ -58,6 +58,8 @@ async def configure_session(core: HostCore, request: op.SessionConfigure, idempo
         if request.changes_more_than_mode or request.environment is not None:
             kept = await session.own_environment()
             settings = await choose_settings(core.services, state.cwd, kept, state.settings, request)
+        elif request.editor_dirs is not None:
+            settings = await with_folders(settings, request)
         if request.environment is not None:
             await session.set_environment(request.environment)
         return commands.configure(state, settings), replace(state.info(), mode=settings.mode, model=settings.model)

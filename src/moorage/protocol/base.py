@@ -97,6 +97,7 @@ class SettingsCommand(Command[R], frozen=True, kw_only=True):
     effort: Effort | None = None
     tools: tuple[str, ...] | None = None
     add_dirs: tuple[str, ...] = ()
+    editor_dirs: tuple[str, ...] | None = None
     append_system_prompt: AddedPrompt | None = None
     allow: tuple[Rule, ...] = ()
     deny: tuple[Rule, ...] = ()
@@ -105,12 +106,13 @@ class SettingsCommand(Command[R], frozen=True, kw_only=True):
     @property
     def changes_more_than_mode(self) -> bool:
         is_replacing = (self.tools, self.append_system_prompt) != (None, None)
-        return is_replacing or bool(self.model or self.effort or self.add_dirs or self.allow or self.deny)
+        is_adding = bool(self.add_dirs or self.editor_dirs or self.allow or self.deny)
+        return is_replacing or is_adding or bool(self.model or self.effort)
 
     def widenings(self, *, is_new: bool = False) -> tuple[str, ...]:
         """Those of the choices that need full access."""
         is_chosen = {
-            "Opening a further folder": bool(self.add_dirs),
+            "Opening a further folder": bool(self.add_dirs or self.editor_dirs),
             "An allow rule": bool(self.allow),
             "Replacing a session's added instructions": self.append_system_prompt is not None and not is_new,
         }

@@ -35,7 +35,8 @@ class SessionConfigure(base.SettingsCommand[SessionInfo], frozen=True, kw_only=T
     """Changes a session's settings. A mode holds at once, and open approvals are judged afresh.
 
     A model holds from the next request, and the rest from the next turn. `allow` and `deny` add to the session's
-    rules and hold at once. `appendSystemPrompt` replaces the text that was given before.
+    rules and hold at once. `appendSystemPrompt` replaces the text that was given before. `addDirs` opens further
+    folders. So does `editorDirs`, which also closes those that an earlier `editorDirs` named and it does not.
     """
 
     operation = "session.configure"

@@ -49,18 +49,30 @@ async def choose_settings(
     if old and old.engine and chosen.append_system_prompt not in (None, old.prompt):
         raise MoorageError("invalid_request", "An outside agent gets added instructions only when its session is made.")
     prompt = chosen.append_system_prompt and mask(chosen.append_system_prompt, await services.secrets(environment))
-    folders = [await asyncio.to_thread(real_folder, folder) for folder in chosen.add_dirs]
     old = old or Settings(model="", mode=connections.mode, engine=engine, add_dirs=tuple(connections.others.folders))
     return replace(
-        old,
+        await with_folders(old, chosen),
         model=model or engine,
         mode=chosen.mode or old.mode,
         effort=chosen.effort or old.effort,
         tools=old.tools if chosen.tools is None else services.toolbox.exact_list(chosen.tools),
-        add_dirs=tuple(dict.fromkeys([*old.add_dirs, *folders])),
         prompt=old.prompt if prompt is None else prompt,
         allow=_with_rules(old.allow, chosen.allow),
         deny=_with_rules(old.deny, chosen.deny),
+    )
+
+
+async def with_folders(old: Settings, chosen: SettingsCommand[Any]) -> Settings:
+    """An editor's folders replace its earlier ones. A folder that was also opened in another way stays open."""
+    lasting = [folder for folder in old.add_dirs if folder not in old.editor_dirs]
+    lasting += [await asyncio.to_thread(real_folder, folder) for folder in chosen.add_dirs]
+    editors = [await asyncio.to_thread(real_folder, folder) for folder in chosen.editor_dirs or ()]
+    if chosen.editor_dirs is None:
+        editors = [folder for folder in old.add_dirs if folder in old.editor_dirs]
+    return replace(
+        old,
+        add_dirs=tuple(dict.fromkeys([*lasting, *editors])),
+        editor_dirs=tuple(dict.fromkeys(folder for folder in editors if folder not in lasting)),
     )
 
 

@@ -6,6 +6,7 @@ import time
 from acp import schema as s
 
 from moorage import protocol as p
+from moorage.core import events as ev
 from moorage.frontends.acp.agent import PAGE_ROWS
 from moorage.testing import Call, Reply
 from tests.frontends.acp.editor import failure, statuses, stop_reason
@@ -74,6 +75,28 @@ def test_a_session_opens_only_in_its_own_folder(rig, editor, tmp_path):
         assert error.code == -32602 and f"works in {rig.workspace}, and not in {tmp_path}." in str(error)
         assert editor.call(method, session_id=session, cwd=f"{tmp_path}/alias/").modes
     assert rig.snapshot().settings.add_dirs == ()
+
+
+def test_a_folder_that_the_editor_no_longer_passes_is_closed_to_the_agent(rig, editor, tmp_path):
+    dropped, kept, also_mine, added = (tmp_path / name for name in ("dropped", "kept", "also-mine", "added"))
+    for folder in (dropped, kept, also_mine, added):
+        folder.mkdir()
+
+    def write(name):
+        editor.prompt([Reply(calls=[bash(f"for to in {dropped} {kept}; do touch $to/{name}; done")]), "Done."])
+        return [(folder / name).exists() for folder in (dropped, kept)]
+
+    session = editor.new("auto", additional_directories=[str(dropped), str(kept), str(also_mine)])
+    assert write("before") == [True, True]
+    first_turn = rig.events(ev.TurnStarted)[0].turn_id
+    rig.client.call(p.SessionConfigure(session_id=session, add_dirs=(str(also_mine),)))
+    editor.reopen("load", session, additional_directories=[str(kept), str(added)])
+    assert rig.snapshot().settings.add_dirs == (str(also_mine), str(kept), str(added))
+    assert write("after") == [False, True]
+    editor.reopen("resume", session)
+    assert rig.snapshot().settings.add_dirs == (str(also_mine),)
+    fork = rig.client.call(p.SessionFork(session_id=session, turn_id=first_turn))
+    assert rig.snapshot(fork.id).settings.add_dirs == (str(also_mine),)
 
 
 def test_a_turn_that_a_terminal_began_is_joined_live_and_outlasts_the_editor(rig, editor):

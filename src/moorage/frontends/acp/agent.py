@@ -117,7 +117,7 @@ class AcpAgent:
             model=defaults.model,
             engine=defaults.engine,
             mode=defaults.mode,
-            add_dirs=request.additional_directories or (),
+            editor_dirs=request.additional_directories,
             environment=self._editor.environment,
         )
         session = await self._client.call(create)
@@ -136,15 +136,14 @@ class AcpAgent:
         if session := self._sessions.get(name):
             await session.require_no_prompt()
         await self._client.call(p.McpAttach(session_id=name, servers=_servers(request)))
-        folders = request.additional_directories or ()
+        configure = p.SessionConfigure(session_id=name, editor_dirs=request.additional_directories or ())
         try:
-            await self._client.call(
-                p.SessionConfigure(session_id=name, add_dirs=folders, environment=self._editor.environment)
-            )
+            await self._client.call(replace(configure, environment=self._editor.environment))
         except MoorageError as error:
             # An editor that was started from the desktop may lack the key that the session's shell had.
             if error.code not in ("invalid_config", "no_model"):
                 raise
+            await self._client.call(configure)
         await self._close(m.SessionParams(name))
         return await self._open(name, replay=replay)
 
