@@ -76,3 +76,13 @@ def test_a_key_that_is_indented_by_mistake_does_not_join_the_names_above_it():
     text = "---\ntools: Read, Grep\n  disallowedTools: Bash\ndescription: Reviews\n  note: slowly\n---\n"
     expected = {"tools": "Read, Grep", "disallowedtools": "Bash", "description": "Reviews note: slowly"}
     assert split_front_matter(text)[0] == expected
+
+
+def test_a_key_that_is_written_with_spaces_joins_neither_names_nor_prose():
+    text = "---\ntools: Read\nNever use: Bash\ndescription: Reviews.\nUse when: asked\nDisallowed Tools: Edit\n---\n"
+    assert split_front_matter(text)[0] == {
+        "tools": "Read",
+        "never-use": "Bash",
+        "description": "Reviews. Use when: asked",
+        "disallowed-tools": "Edit",
+    }

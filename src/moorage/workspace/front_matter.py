@@ -15,15 +15,17 @@ MAX_NESTING = 20
 
 _OPENING = re.compile(r"(?>\s*<!--.*?-->)*+\s*---[ \t]*\n", re.DOTALL)  # a licence or a linter's note may come first
 _CLOSING = re.compile(r"^(?:---|\.\.\.)[ \t]*$\n?", re.MULTILINE)
-_KEY = re.compile(r"""["']?([\w][\w.-]*)["']?[ \t]*:(?!//)[ \t]*(.*)""")
+_KEY = re.compile(r"""["']?(\w[\w.-]*+(?: [\w.-]++){0,3})["']?[ \t]*:(?!//)[ \t]*(.*)""")
 _NAMES = re.compile(r"[\w.*-]++(?:\([^()]*+\))?(?:, *+[\w.*-]++(?:\([^()]*+\))?)*+")
 _SWITCHES = {"true": True, "false": False}
 _PROSE = ("description", "when-to-use", "whentouse", "argument-hint", "argumenthint")
+# Below prose, `Use when:` goes on with that prose. Only these are taken for keys there if they are written with spaces.
+_LIMITS = ("allowed-tools", "disallowed-tools", "permission-mode", "max-turns", "disable-model-invocation")
 _COMMENT = re.compile(r"(?:^|\s)#(?!\d).*")
 
 
 def split_front_matter(text: str) -> tuple[dict[str, Any], str]:
-    """Return the settings, if any, and the body. Keys come back in lower case, with `-` for `_`.
+    """Return the settings, if any, and the body. Keys come back in lower case, with `-` for `_` or a space.
 
     A value is text (even a number), True, False, or a list or table of text.
     """
@@ -45,13 +47,15 @@ def _entries(block: str) -> dict[str, list[str]]:
     margin = first[: len(first) - len(first.lstrip())]
     entries: dict[str, list[str]] = {}
     current: list[str] | None = None
-    is_after_names = False
+    is_after_names = is_after_prose = False
     for line in (line.removeprefix(margin) for line in lines):
         # Below a line of names, a key is indented by mistake, and its words must not be taken for more names.
-        if found := _KEY.fullmatch(line.lstrip() if is_after_names else line):
-            key = found[1].lower().replace("_", "-")
+        found = _KEY.fullmatch(line.lstrip() if is_after_names else line)
+        key = re.sub("[_ ]", "-", found[1].lower()) if found else ""
+        if found and not (is_after_prose and " " in found[1] and key not in _LIMITS):
             current = entries[key] = [found[2]]
-            is_after_names = key not in _PROSE and bool(_NAMES.fullmatch(found[2]))
+            is_after_prose = key in _PROSE
+            is_after_names = not is_after_prose and bool(_NAMES.fullmatch(found[2]))
         elif current is not None and not line.startswith("#"):
             current.append(line)
         elif line and not line.lstrip().startswith("#"):
