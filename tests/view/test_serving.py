@@ -123,15 +123,16 @@ def test_a_follower_that_is_ahead_of_the_log_starts_again(rig):
     assert first.is_reset and first.items == tuple(all_pages(rig).transcript())
 
 
-def test_the_calls_of_the_host_s_own_tools_are_named_in_plain_words(rig):
+def test_calls_are_named_in_plain_words(rig):
     calls = [
         Call("load_tools", {"group": "agents"}),
         Call("task_create", {"subject": "Look"}),
         Call("task_update", {"id": "1", "status": "in_progress"}),
         Call("GoalStatus"),
+        Call("mcp__my_forge__create_issue", {"subject": "Slow"}),
     ]
     rig.turn(steps(*calls, "Done."))
     shown = of_type(rig.client.call(p.ViewQuery(session_id=rig.sessions[-1])).items, p.CallItem)
     words = [f"{call.label} {call.title}".strip() for call in shown]
-    assert words == ["Load tools agents", "New task Look", "Task 1: in progress", "Goal"]
+    assert words == ["Load tools agents", "New task Look", "Task 1: in progress", "Goal", "my_forge: create issue Slow"]
     assert shown[0].is_quiet

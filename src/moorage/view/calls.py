@@ -7,6 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from moorage.core.events import AssistantMessage, ToolFinished
+from moorage.core.rules import EXTERNAL_PREFIX
 from moorage.core.text import count, json_object, one_line
 from moorage.core.values import ToolCall
 from moorage.protocol.items import CallItem, CallKind, FileLocation
@@ -53,7 +54,7 @@ def announced(call: ToolCall, style: CallStyle, cwd: str, message: AssistantMess
         call_id=call.id,
         tool=one_line(call.name, TITLE_WIDTH),
         kind=style.kind,
-        label=style.label or one_line(call.name, TITLE_WIDTH) or "A call with no name",
+        label=style.label or one_line(_spoken(call.name), TITLE_WIDTH) or "A call with no name",
         title=one_line(subject, TITLE_WIDTH) if style.has_title else "",
         command=command if isinstance(command, str) else "",
         arguments=arguments or None,
@@ -78,6 +79,12 @@ def finished(item: CallItem, event: ToolFinished) -> CallItem:
 
 def call_item_id(call_id: str) -> str:
     return f"call:{call_id}"
+
+
+def _spoken(name: str) -> str:
+    """Turn `mcp__github__create_issue` into `github: create issue`, and leave other names as they are."""
+    server, _, tool = name.removeprefix(EXTERNAL_PREFIX).partition("__")
+    return f"{server}: {tool.replace('_', ' ')}" if name.startswith(EXTERNAL_PREFIX) and tool else name
 
 
 def _locations(arguments: dict[str, Any], cwd: str) -> tuple[FileLocation, ...]:
