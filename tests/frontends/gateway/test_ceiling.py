@@ -189,6 +189,7 @@ RIGHTS = {
     "check": ("make", lambda needs: needs.runs_command),
     "input": ("make", lambda needs: needs.job_id),
     "add_dirs": (("/other",), lambda needs: needs.full_access_for),
+    "editor_dirs": (("/other",), lambda needs: needs.full_access_for),
     "allow": (("Network",), lambda needs: needs.full_access_for),
     "append_system_prompt": ("", lambda needs: needs.full_access_for or needs.creates_sessions),
     "engine": ("any", lambda needs: needs.full_access_for),
