@@ -34,7 +34,8 @@ export function StartPage() {
   const asked = route.value.query.get("project");
   useLayoutEffect(() => {
     if (!asked) return;
-    set({ cwd: asked });
+    const where = route.value.query.get("where");
+    set({ cwd: asked, inWorktree: where ? where === "worktree" : kept.value.inWorktree });
     go("#/new", { replace: true });
   }, [asked]);
   useEffect(() => {

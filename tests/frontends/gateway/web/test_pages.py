@@ -45,6 +45,22 @@ def test_the_project_changes_only_by_the_users_hand_and_is_never_a_worktree(rig,
     assert made.worktree not in page.get_by_role("listbox").inner_text()
 
 
+def test_slash_new_starts_in_the_project_of_the_session_and_in_a_worktree_if_asked(rig, open_app):
+    rig.file("a.txt", "a")
+    commit_all(rig.workspace)
+    (other := rig.workspace.with_name("other")).mkdir()
+    rig.turn(["Done."], session=rig.session(cwd=str(other)))
+    rig.turn(["Done."])
+    page = open_app("new")
+    pick(page, "Project", str(other))
+    for flag, is_checked in (("--worktree", True), ("--project", False)):
+        go(page, f"s/{rig.sessions[-1]}")
+        expect(page.locator(".markdown")).to_have_text("Done.")
+        send(page, f"/new {flag}")
+        expect(page.locator(".where .path")).to_have_text(str(rig.workspace))
+        expect(page.get_by_label("Work in a new worktree")).to_be_checked(checked=is_checked)
+
+
 @pytest.mark.both_sizes
 def test_a_gateway_in_the_home_folder_offers_projects_and_a_goal_is_reached(rig, device, tmp_path):
     (project := Path.home() / "code" / tmp_path.name).mkdir(parents=True)

@@ -5,7 +5,8 @@ import { call } from "@/host/connection.ts";
 import type { NoticeItem, Picker, SlashResult } from "@/protocol.ts";
 import { type Attachment, forHost, giveBack } from "@/store/drafts.ts";
 import { enqueue } from "@/store/outbox.ts";
-import { go, linkWithin } from "@/store/route.ts";
+import { go, linkWithin, withQuery } from "@/store/route.ts";
+import { projectOf } from "@/store/sessions.ts";
 import { viewOf } from "@/store/view.ts";
 import { copyText, Prose } from "@/ui/controls.tsx";
 import { choose, report, showDialog, toast } from "@/ui/dialogs.tsx";
@@ -19,14 +20,19 @@ const TABS: Record<string, string> = { diff: "changes", usage: "usage", panels: 
 const SCREENS = ["picker", "session", "commit", "pr", ...Object.keys(TABS)];
 const MAX_TOAST_CHARACTERS = 300;
 
-export const LOCAL_COMMANDS: Record<string, { help: string; run(sessionId: string): unknown }> = {
-  new: { help: "Start another session", run: () => go("#/new") },
+export const LOCAL_COMMANDS: Record<string, { help: string; run(sessionId: string, flag?: string): unknown }> = {
+  new: { help: "Start another session in this project", run: startAnother },
   resume: { help: "Go to another session", run: () => openPalette() },
   rewind: { help: "Go back to an earlier message", run: (sessionId) => rewind(sessionId) },
   copy: { help: "Copy the last answer", run: copyLastAnswer },
   export: { help: "Download the conversation as Markdown", run: exportSession },
   help: { help: "List the commands", run: showCommands },
 };
+
+async function startAnother(sessionId: string, flag?: string): Promise<void> {
+  const project = projectOf(await call("session.find", { sessionId }));
+  go(withQuery("#/new", { project, where: flag?.slice(2) }));
+}
 
 async function copyLastAnswer(sessionId: string): Promise<void> {
   const items = viewOf(sessionId).transcript.value.map((slot) => slot.item.value);
@@ -57,9 +63,12 @@ export async function runSlash(sessionId: string, line: string, files: Attachmen
   const later = (work: () => unknown) => void setTimeout(() => report(work));
   const keepFiles = () => giveBack(sessionId, "", files.map((file) => ({ ...file }))); // the box drops those it sent
   if (isLocal) {
-    if (rest.length) throw new Error(`/${name} takes nothing after it here.`);
+    const flags = name === "new" ? ["--worktree", "--project"] : [];
+    if (rest.length && !flags.includes(rest.join(" "))) {
+      throw new Error(`/${name} takes nothing after it ${flags.length ? `but ${flags.join(" or ")}` : "here"}.`);
+    }
     keepFiles();
-    return later(() => LOCAL_COMMANDS[name]!.run(sessionId));
+    return later(() => LOCAL_COMMANDS[name]!.run(sessionId, rest[0]));
   }
   const result = await call("slash.run", { sessionId, line, screens: SCREENS, attachments: forHost(files) });
   if (result.send !== null) await enqueue({ to: sessionId, text: result.send, files });
