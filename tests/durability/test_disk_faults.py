@@ -11,7 +11,7 @@ from moorage import protocol as p
 from moorage.testing import Call, Reply
 from tests.rig import bash, files_holding, fill, gated, refusal, steps, until
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs prlimit and tmpfs")
+pytestmark = [pytest.mark.e2e, pytest.mark.skipif(sys.platform != "linux", reason="needs prlimit and tmpfs")]
 
 
 def refuse_writes(rig, refuse=True):
@@ -19,7 +19,6 @@ def refuse_writes(rig, refuse=True):
     resource.prlimit(rig.status().pid, resource.RLIMIT_FSIZE, (limit, resource.RLIM_INFINITY))
 
 
-@pytest.mark.e2e
 def test_on_a_full_disk_the_turn_fails_and_the_queue_resumes_once_there_is_space(small):
     release = threading.Event()
     small.model.play([Reply("Never stored.", stall=release), "Queued work done."])

@@ -11,6 +11,8 @@ from tests.durability.hosts import finish, host, start_turn
 from tests.rig import steps
 from tests.workspace.test_patches import patch
 
+pytestmark = pytest.mark.e2e
+
 BEFORE, AFTER = "old line\n" * 500, "the new line\n" * 200
 
 

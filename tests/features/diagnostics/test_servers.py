@@ -10,6 +10,8 @@ from moorage import protocol as p
 from moorage.testing import Call, Reply
 from tests.rig import BIN, bash, until
 
+pytestmark = pytest.mark.e2e
+
 INSTALLED = BIN.parent / "language-servers"
 LOAD = Call("load_tools", {"group": "code"})
 
@@ -43,7 +45,6 @@ def test_a_configured_server_reports_new_errors_and_not_old_ones(rig):
     assert "errors" not in told(rig, edit("a.knot", "zero", "nothing"))
 
 
-@pytest.mark.e2e
 def test_a_slow_server_holds_up_no_edit_and_what_is_still_wrong_follows_as_a_notice(rig):
     rig.configure(knots(rig, "slow"))
     rig.file("a.knot", "one\ntwo\n")
@@ -57,7 +58,7 @@ def test_a_slow_server_holds_up_no_edit_and_what_is_still_wrong_follows_as_a_not
     ("fault", "cause"),
     [
         ("exits", "no licence was found"),
-        pytest.param("crashes", "out of memory", marks=pytest.mark.e2e),
+        ("crashes", "out of memory"),
         ("babbles", "does not speak the Language"),
     ],
 )
@@ -128,7 +129,6 @@ def test_references_leave_out_denied_files_and_mask_secrets(rig):
     assert heard.endswith("a.knot:1: rope [secret]\n[1 more in files that need an approval or are denied.]")
 
 
-@pytest.mark.e2e
 def test_a_server_ends_with_its_host_and_the_next_host_starts_another(own):
     def is_running():
         return f"{own.workspace}/knot_server.py" in subprocess.check_output(["ps", "-eww", "-o", "args"], text=True)
@@ -153,7 +153,6 @@ TYPESCRIPT = {
 }
 
 
-@pytest.mark.e2e
 @pytest.mark.parametrize(
     ("folder", "files"),
     [

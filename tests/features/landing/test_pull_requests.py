@@ -7,6 +7,8 @@ from tests.features.undo.helpers import work
 from tests.rig import refusal, until
 from tests.safety.servers import basic, serving
 
+pytestmark = pytest.mark.e2e
+
 URL = "https://github.test/team/app/pull/1"
 FAILED = {
     "name": "test",
@@ -104,7 +106,6 @@ def test_the_pre_push_hook_runs_in_the_sandbox_and_can_refuse(rig, project):
     assert not (project.remote / "planted").exists()
 
 
-@pytest.mark.e2e
 def test_the_users_work_that_a_worktree_began_with_is_not_published(rig, project):
     project.edit("line 10", "private")
     worktree = rig.client.call(p.WorktreeCreate(cwd=str(rig.workspace)))
@@ -120,7 +121,6 @@ def test_the_users_work_that_a_worktree_began_with_is_not_published(rig, project
     assert "+changed" in project.changes(f"-C {project.remote} diff main all")
 
 
-@pytest.mark.e2e
 def test_a_push_to_a_server_asks_once_and_uses_the_users_login(rig, project, tmp_path):
     (home := tmp_path / "home").mkdir()
     (home / ".netrc").write_text("machine 127.0.0.1 login ada password very-secret-word\n")
@@ -158,7 +158,6 @@ def test_checks_are_shown_with_failures_first(rig, project):
     assert [row.state for row in panel.rows] == ["active", "failed", "pending", "done"]
 
 
-@pytest.mark.e2e
 def test_a_failure_or_a_members_comment_wakes_the_agent_once_as_bounded_data(own):
     watched(project := Project(own), wakes=3)
     project.change_forge({"statusCheckRollup": [FAILED]}, log="noise\n" * 100_000 + "```\n\x1b[31mAssertionError")
@@ -193,7 +192,6 @@ def test_a_watch_ends(rig, project, ending):
     assert wakes(rig, 0) == []
 
 
-@pytest.mark.e2e
 @pytest.mark.parametrize("keeper_too", [False, True])
 @pytest.mark.parametrize(
     "point", ["pre-commit", "post-commit", "pre-push", "post-receive", "before-create", "after-create"]
@@ -229,7 +227,6 @@ def test_each_step_happens_once_whenever_the_host_dies(own, point, keeper_too):
     assert project.git("git status -s") == "M  b.txt"
 
 
-@pytest.mark.e2e
 def test_a_caller_that_outlives_the_host_gets_its_result(own):
     project = Project(own)
     work(own, ONE)

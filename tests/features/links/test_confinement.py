@@ -11,6 +11,8 @@ from moorage.testing import Call
 from tests.features.links.machines import AGENTS, MACHINES, git
 from tests.rig import bash, gated, is_alive, refusal, steps, until
 
+pytestmark = pytest.mark.e2e
+
 GO = wire.SendMessage(work="w", turn_id="turn", message_id="m", text="Go.", images=(), limits=p.Limits())
 
 
@@ -111,7 +113,7 @@ def test_work_whose_stop_came_before_its_message_is_reported_as_cancelled(pair):
     assert (ask(wire.FollowSession("w", 0)).ended.status, pair.box.model.requests) == ("cancelled", [])
 
 
-@pytest.mark.parametrize("how", ["revoke", "remove", pytest.param("expire", marks=pytest.mark.e2e)])
+@pytest.mark.parametrize("how", ["revoke", "remove", "expire"])
 def test_the_end_of_a_link_stops_its_work(pair, how):
     laptop, box = pair.laptop, pair.box
     pair.link(seconds=10 if how == "expire" else 1000)

@@ -10,6 +10,8 @@ from moorage.testing import Call, Reply
 from tests.features.links.machines import AGENTS, clone_on_both, git
 from tests.rig import bash, gated, is_alive, refusal, steps, until
 
+pytestmark = pytest.mark.e2e
+
 WAIT = Call("agent_wait")
 
 
@@ -46,7 +48,6 @@ def test_a_child_works_on_a_copy_with_unpushed_and_uncommitted_changes_and_its_p
     assert (agent.machine, agent.status, agent.result) == ("box", "completed", "Built.") and agent.tokens
 
 
-@pytest.mark.e2e
 def test_run_may_leave_changes_behind_and_each_turn_gives_its_own_patch(pair):
     laptop, clone = pair.laptop, clone_on_both(pair)
     pair.link("auto")
@@ -74,7 +75,6 @@ def test_a_parent_gets_the_patch_of_each_of_its_childs_turns_once(pair):
     assert laptop.file("count").read_text() == "1\n2\n3\n"
 
 
-@pytest.mark.e2e
 def test_a_copy_that_nobody_has_used_for_a_week_becomes_a_branch(pair):
     laptop, box, clone = pair.laptop, pair.box, clone_on_both(pair)
     pair.link("auto")
@@ -177,7 +177,6 @@ def test_a_steer_and_the_limits_go_along_and_what_needs_a_local_model_is_refused
     assert "is a copy" in laptop.turn(session=laptop.client.call(p.SessionFork(session_id=session)).id).error.message
 
 
-@pytest.mark.e2e
 def test_work_is_done_once_though_every_other_reply_is_lost(pair, stand_in):
     relay = stand_in()
     clone_on_both(pair)

@@ -12,6 +12,8 @@ from tests.features.links.machines import DEAD, MACHINES
 from tests.frontends.gateway.site import as_caller
 from tests.rig import files_holding, refusal, steps, until
 
+pytestmark = pytest.mark.e2e
+
 
 def notices(rig, session=None):
     return [event.text for event in rig.events(p.UserMessage, session) if event.origin != "user"]
@@ -225,7 +227,6 @@ def test_an_existing_link_is_used_as_it_is_unless_it_has_expired(pair):
     assert pair.answer(pair.card(environment_id="box"), code=pair.code()).status == "linked"
 
 
-@pytest.mark.e2e
 def test_a_link_made_without_the_fence_needs_a_card_again(pair):
     pair.link()
     pair.rewrite("links", is_fenced=False)
@@ -233,7 +234,6 @@ def test_a_link_made_without_the_fence_needs_a_card_again(pair):
     assert refusal(lambda: pair.start_there(["Done."])).code == "link_unfenced"
 
 
-@pytest.mark.e2e
 def test_a_stored_card_that_names_an_address_and_a_machine_links_nothing(pair):
     laptop, code = pair.laptop, pair.code()
     card = pair.card(url=pair.gateway.url)

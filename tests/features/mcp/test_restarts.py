@@ -9,6 +9,8 @@ from tests.features.mcp.remote import Remote
 from tests.features.mcp.support import docs, load, serve
 from tests.rig import is_alive, steps, until
 
+pytestmark = pytest.mark.e2e
+
 SCRIPT = steps(load(), docs("wait"), docs("echo"), "Done.")
 
 
@@ -25,9 +27,7 @@ def remote(own, tmp_path):
         (tmp_path / "go").touch()
 
 
-@pytest.mark.parametrize(
-    "how", ["killed", *(pytest.param(how, marks=pytest.mark.e2e) for how in ("stopped", "modern"))]
-)
+@pytest.mark.parametrize("how", ["killed", "stopped", "modern"])
 def test_a_stdio_server_and_its_call_outlive_the_host(own, how):
     server = serve(own, child=True, modern=how == "modern")
     own.start(SCRIPT)
@@ -46,7 +46,6 @@ def test_a_stdio_server_and_its_call_outlive_the_host(own, how):
     assert not any(map(is_alive, pids))
 
 
-@pytest.mark.e2e
 def test_a_call_is_unknown_and_never_sent_again_if_the_keeper_dies_too(own):
     server = serve(own, child=True)
     own.start(SCRIPT)
@@ -57,7 +56,6 @@ def test_a_call_is_unknown_and_never_sent_again_if_the_keeper_dies_too(own):
     until(lambda: not any(map(is_alive, orphans)), "the old server to be ended")
 
 
-@pytest.mark.e2e
 @pytest.mark.parametrize("can_resume", [True, False])
 def test_a_call_over_http_is_resumed_if_its_server_allows_that(own, remote, tmp_path, can_resume):
     remote.streams = {} if can_resume else None
@@ -68,7 +66,6 @@ def test_a_call_over_http_is_resumed_if_its_server_allows_that(own, remote, tmp_
     assert statuses(own) == ["ok", "ok" if can_resume else "unknown", "ok"] and remote.calls() == ["wait", "echo"]
 
 
-@pytest.mark.e2e
 def test_a_planned_restart_lets_a_call_over_http_finish(own, remote, tmp_path):
     own.start(SCRIPT)
     until(lambda: (tmp_path / "calls").exists(), "the call")

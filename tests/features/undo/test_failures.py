@@ -19,6 +19,8 @@ from moorage.workspace.errors import ToolError
 from tests.features.undo.helpers import LINES, git, trashed, tree, turn_with_a_pause, undo, work
 from tests.rig import Rig, bash, fill, is_alive, refusal, until
 
+pytestmark = pytest.mark.e2e
+
 
 @pytest.fixture
 def cramped(rig, tmp_path):

@@ -1,5 +1,7 @@
 import subprocess
 
+import pytest
+
 from moorage import protocol as p
 from moorage.frontends.tui import slash_commands
 from moorage.testing import Call, Reply
@@ -7,6 +9,8 @@ from moorage.view import commands
 from tests.features.imports import test_imports as imports
 from tests.frontends.tui.user import opened
 from tests.rig import bash, steps
+
+pytestmark = pytest.mark.e2e
 
 
 async def test_a_slash_offers_the_commands_and_help_lists_them_all(rig):

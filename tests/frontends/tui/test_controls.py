@@ -1,11 +1,15 @@
 import threading
 
+import pytest
+
 from moorage import protocol as p
 from moorage.testing import Call, Reply
 from tests.frontends.tui.test_commands import begin_repository
 from tests.frontends.tui.user import opened
 from tests.pictures import picture
 from tests.rig import bash, files_holding, gated, steps
+
+pytestmark = pytest.mark.e2e
 
 LOG = "".join(f"line {number}\n" for number in range(40))
 

@@ -1,7 +1,11 @@
+import pytest
+
 from moorage import protocol as p
 from moorage.testing import Call, Reply
 from tests.frontends.tui.user import opened
 from tests.rig import bash
+
+pytestmark = pytest.mark.e2e
 
 
 def calling(*calls):

@@ -6,6 +6,8 @@ from tests.features.landing.project import Project
 from tests.features.undo.helpers import LINES, work
 from tests.frontends.tui.user import opened
 
+pytestmark = pytest.mark.e2e
+
 CHANGES = "sed -i 's/^line 1$/one/; s/^line 18$/eighteen/' a.txt; mv b.txt c.txt; printf 'a\\0' > image; echo x > x.log"
 
 
