@@ -159,6 +159,15 @@ def test_an_import_resumes_nothing_and_gains_no_rights(rig, tmp_path):
     assert (rig.events(p.ToolFinished, made["id"])[0].status, rig.started()) == ("unknown", pid)
 
 
+@pytest.mark.parametrize(("others", "mode"), [({}, "auto"), ({"defaultMode": "acceptEdits"}, "auto-edit")])
+def test_with_no_mode_configured_an_import_gets_that_of_a_new_session(rig, tmp_path, others, mode):
+    rig.turn(["Yes."])
+    rig.cli("sessions", "export", "-o", tmp_path / "export")
+    rig.root.config.write_text(rig.model.config())
+    rig.file(".claude/settings.json", json.dumps({"permissions": others}))
+    assert rig.json("sessions", "import", tmp_path / "export")["mode"] == mode
+
+
 def test_a_spoiled_export_is_refused_with_the_cause(rig):
     rig.turn(["Yes."])
     lines = rig.cli("sessions", "export").stdout.splitlines()

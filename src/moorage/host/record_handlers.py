@@ -162,9 +162,10 @@ async def import_session(core: HostCore, request: op.SessionImport, idempotency:
     if not re.fullmatch(r"[0-9a-f]{16}", copy.id) or await core.services.index.has(copy.id):
         copy.id = new_id()
     state = await asyncio.to_thread(fold_events, copy.id, iter(copy.events))
-    mode = min(state.settings.mode, (await core.services.config()).mode, key=MODES.index)
-    settings = msgspec.structs.replace(state.settings, mode=mode, add_dirs=(), allow=(), placement=None, origin=None)
     cwd = await asyncio.to_thread(real_folder, request.cwd)
+    connections = await core.services.connections(request.environment, cwd)
+    mode = min(state.settings.mode, connections.mode, key=MODES.index)
+    settings = msgspec.structs.replace(state.settings, mode=mode, add_dirs=(), allow=(), placement=None, origin=None)
     changes: list[ev.Event] = [ev.SessionConfigured(settings=settings, cwd=cwd)]
     is_same = (settings, cwd) == (state.settings, state.cwd) and not state.allowed
     return await _store_copy(core, copy, state, [] if is_same else changes, request.environment, idempotency)
