@@ -15,10 +15,11 @@ import pytest
 from moorage import processes
 from moorage import protocol as p
 from moorage.tools.sandbox_processes import SandboxLink
-from moorage.workspace.sandbox import namespace, process, session_sandbox
+from moorage.workspace.sandbox import namespace, placeholders, process, session_sandbox
 from moorage.workspace.sandbox.bubblewrap import Bubblewrap
 from moorage.workspace.sandbox.descriptors import Descriptors
 from moorage.workspace.sandbox.namespace import Holder, Namespace
+from moorage.workspace.sandbox.placeholders import Placeholders
 from moorage.workspace.sandbox.policy import FULL
 from moorage.workspace.sandbox.ports import MachinePorts
 from moorage.workspace.sandbox.session_sandbox import IDLE_SECONDS, SessionSandbox
@@ -193,6 +194,24 @@ def test_the_namespaces_reap_orphans_and_give_sockets_of_their_own_network(monke
 
     with contextlib.closing(source):
         asyncio.run(asyncio.wait_for(scenario(), 30))
+
+
+def test_a_sandbox_that_finds_git_s_placeholder_just_removed_spares_the_one_that_replaced_it(tmp_path, monkeypatch):
+    leaving, slow, quick = Placeholders(), Placeholders(), Placeholders()
+    leaving.hold([tmp_path])
+
+    def read_late(descriptor, size):
+        monkeypatch.undo()
+        leaving.release()
+        quick.hold([tmp_path])
+        return os.read(descriptor, size)
+
+    monkeypatch.setattr(placeholders, "os", SimpleNamespace(**vars(os) | {"read": read_late}))
+    slow.hold([tmp_path])
+    slow.release()
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["commondir", "moorage"]
+    quick.release()
+    assert not any(tmp_path.iterdir())
 
 
 def test_namespaces_that_cannot_be_made_give_the_reason():

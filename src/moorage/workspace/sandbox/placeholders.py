@@ -81,7 +81,7 @@ def _open_if_ours(path: Path) -> int | None:
     if not stat.S_ISREG(path.lstat().st_mode):
         return None
     descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
-    if os.read(descriptor, len(_ITSELF) + 1) == _ITSELF and os.fstat(descriptor).st_nlink:
+    if os.read(descriptor, len(_ITSELF) + 1) == _ITSELF:
         return descriptor
     os.close(descriptor)
     return None
