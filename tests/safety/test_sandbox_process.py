@@ -14,14 +14,16 @@ import pytest
 
 from moorage import processes
 from moorage import protocol as p
+from moorage.root import GATEWAY_PORT
 from moorage.tools.sandbox_processes import SandboxLink
 from moorage.workspace.sandbox import namespace, placeholders, process, session_sandbox
 from moorage.workspace.sandbox.bubblewrap import Bubblewrap
 from moorage.workspace.sandbox.descriptors import Descriptors
+from moorage.workspace.sandbox.listeners import Listeners
 from moorage.workspace.sandbox.namespace import Holder, Namespace
 from moorage.workspace.sandbox.placeholders import Placeholders
 from moorage.workspace.sandbox.policy import FULL
-from moorage.workspace.sandbox.ports import MachinePorts
+from moorage.workspace.sandbox.ports import MachinePorts, Ports
 from moorage.workspace.sandbox.session_sandbox import IDLE_SECONDS, SessionSandbox
 from moorage.workspace.sandbox.socket_source import SocketSource
 from tests.rig import bash, gated, steps, until
@@ -194,6 +196,33 @@ def test_the_namespaces_reap_orphans_and_give_sockets_of_their_own_network(monke
 
     with contextlib.closing(source):
         asyncio.run(asyncio.wait_for(scenario(), 30))
+
+
+def test_a_port_that_the_machine_s_server_has_left_is_not_taken_for_a_server_inside():
+    """The sandbox would publish it, and the user's server could not start again."""
+    source = SocketSource()
+    with socket.create_server(("127.0.0.1", 0)) as one, socket.create_server(("127.0.0.1", 0)) as other:
+        left, taken = one.getsockname()[1], other.getsockname()[1]
+
+    async def scenario():
+        await (inside := Namespace(HOLDER, source)).start()
+        listeners = Listeners(Descriptors(800).reserve(100), lambda: None)
+        ports = Ports(inside, listeners, SimpleNamespace(serve=None, serve_mirror=print))
+        await ports.open()
+        enter = [BACKEND.nsenter, "--preserve-credentials", f"--target={inside.pid}", "--user", "--pid"]
+        await (await asyncio.create_subprocess_exec(*enter, "sh", "-c", "sleep 300 &")).wait()
+        with (await inside.new_sockets(1))[0] as server:
+            server.bind(("127.0.0.1", GATEWAY_PORT))  # which is never published
+            server.listen()
+            for port in (left, taken, taken):
+                await ports.follow([port], list)
+            has_published = ports.has_published
+        await listeners.close()
+        await inside.end()
+        return has_published
+
+    with contextlib.closing(source):
+        assert not asyncio.run(asyncio.wait_for(scenario(), 30))
 
 
 def test_a_sandbox_that_finds_git_s_placeholder_just_removed_spares_the_one_that_replaced_it(tmp_path, monkeypatch):

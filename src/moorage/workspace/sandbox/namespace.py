@@ -133,8 +133,8 @@ class Namespace:
                 sock.close()
         raise ConnectionRefusedError(port)
 
-    async def listening(self, own_sockets: int) -> set[int]:
-        """Return the listening ports, or none if our own sockets are the only ones.
+    async def listening(self, own: set[int]) -> set[int]:
+        """Return the listening ports, besides our `own`.
 
         The socket table is slow to read, so it is read only after a change.
         """
@@ -142,13 +142,13 @@ class Namespace:
             return set()
         statistics = b"".join(_read(Path(f"/proc/{self.pid}/net/sockstat{version}")) for version in self._versions)
         counts = list(map(int, re.findall(rb"TCP6?: inuse (\d+)", statistics)))
-        if sum(counts) == own_sockets:
+        if sum(counts) == len(own):
             self._scanned = None
             return set()
-        if self._scanned != (state := (processes, counts, time.monotonic() // RESCAN_SECONDS)):
+        if self._scanned != (state := (processes, counts, own, time.monotonic() // RESCAN_SECONDS)):
             self._listening = await asyncio.to_thread(self._scan_ports)
             self._scanned = state
-        return self._listening
+        return self._listening - own
 
     async def owner(self, client: asyncio.StreamWriter) -> tuple[str, str]:
         """Return the key of the command and the name of the program that made this connection, or "" if unknown."""

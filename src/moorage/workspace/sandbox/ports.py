@@ -80,9 +80,7 @@ class Ports:
             return
         async with self._following:
             wanted = {*allowed, *machine()} - {self.proxy_port}
-            inside = (
-                await self._namespace.listening(1 + len(self._mirrored)) - {self.proxy_port} - self._mirrored.keys()
-            )
+            inside = await self._namespace.listening({self.proxy_port, *self._mirrored})
             missing = self._drop_others(self._mirrored, wanted - inside)
             sockets = await self._namespace.new_sockets(len(missing))
             self._add(self._mirrored, dict(zip(missing, sockets, strict=True)), self._proxy.serve_mirror)
