@@ -138,6 +138,18 @@ def test_a_revert_that_would_take_the_users_edit_is_refused(rig):
     assert tree(rig.workspace) == before
 
 
+def test_a_revert_that_would_take_the_users_edits_between_two_turns_is_refused(rig):
+    rig.file("a.txt", LINES)
+    work(rig, TWO_HUNKS)
+    edit(rig, "one", "one, as I want it")
+    edit(rig, "line 9", "mine")
+    before = tree(rig.workspace)
+    work(rig, "echo more >> a.txt")
+    assert "someone else edited it" in refusal(lambda: ask(rig, p.ReviewRevert, path="a.txt")).message
+    ask(rig, p.ReviewRevert, path="a.txt", turn_id=ask(rig, p.ReviewFiles).turns[-1].id)
+    assert tree(rig.workspace) == before
+
+
 def test_comments_outlast_the_host_and_reach_the_agent_as_one_message(own):
     own.file("a.txt", LINES)
     work(own, TWO_HUNKS)

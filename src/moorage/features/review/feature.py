@@ -247,6 +247,9 @@ def _reversal(request: op.ReviewRevert, net: NetChanges, file: ComparedFile, cwd
         writer.flush()
         header = hunk.header[: hunk.header.index(b"@@", 2) + 2].decode()
         return [FileChange(file.target.path, after, Version(after.mode, content))], header
+    if any(each.versions[each.clean_from] != each.before for each in (file.source, file.target)):
+        why = "someone else edited it between the session's changes. Revert a hunk, or one turn's change"
+        raise MoorageError("conflict", f"{file.shown.path} was not reverted: {why}.")
     if before and net.size(before) is not None:
         writer.add(net.read(before.content))  # it may have been merged, and so not be saved yet
         writer.flush()
