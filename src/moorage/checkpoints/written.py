@@ -1,6 +1,7 @@
 """Records the files that a tool writes. Their contents are known exactly, so no scan is needed."""
 
 import os
+import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TypeVar
@@ -61,7 +62,7 @@ def _change(file: WrittenFile, old_mode: int | None, writer: ContentWriter) -> F
     new_mode = _mode_of(file.path) or old_mode or 0o100644
     before = None if file.before is None else Version(old_mode or new_mode, writer.add(file.before))
     after = None if file.after is None else Version(new_mode, writer.add(file.after))
-    return FileChange(file.path, before, after, file.is_private)
+    return FileChange(file.path, before, after, file.is_private, time.time())
 
 
 def _mode_of(path: str) -> int | None:

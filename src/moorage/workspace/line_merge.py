@@ -30,7 +30,7 @@ def merge_lines(base: bytes, one: bytes, other: bytes) -> bytes | None:
     if any(b"\0" in side for side in (base, one, other)):
         return None
     lines = split_lines(base)
-    edits = sorted({*_edits(lines, one), *_edits(lines, other)})
+    edits = sorted({*line_edits(lines, one), *line_edits(lines, other)})
     if _any_overlap(edits):
         return None
     for edit in reversed(edits):
@@ -41,10 +41,11 @@ def merge_lines(base: bytes, one: bytes, other: bytes) -> bytes | None:
 def edit_different_lines(base: bytes, one: bytes, other: bytes) -> bool:
     """Whether no line of `base` is changed by both sides, not even in the same way."""
     lines = split_lines(base)
-    return not _any_overlap(sorted([*_edits(lines, one), *_edits(lines, other)]))
+    return not _any_overlap(sorted([*line_edits(lines, one), *line_edits(lines, other)]))
 
 
-def _edits(old: list[bytes], data: bytes) -> list[LineEdit]:
+def line_edits(old: list[bytes], data: bytes) -> list[LineEdit]:
+    """Return the edits that turn the `old` lines into `data`, in order."""
     new = split_lines(data)
     skip, drop = common_ends(old, new)
     old, new = old[skip : len(old) - drop], new[skip : len(new) - drop]

@@ -20,7 +20,8 @@ class Project:
             rig.file(name, content)
         self.git(
             f"""git init -qb main; git config user.name Ada; git config user.email ada@example.com
-            git add .; git commit -qm Start; git init -q --bare {self.remote}
+            git add .; GIT_COMMITTER_DATE=2020-01-01T12:00 git commit -qm Start
+            git init -q --bare {self.remote}
             git remote add origin {self.remote}; git push -q origin main"""
         )
 

@@ -1,7 +1,7 @@
 """Reads a session's repository from outside the sandbox, without running any program that it names. It all blocks."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from moorage.core.errors import MoorageError
@@ -40,6 +40,8 @@ class Repository:
         for name, work in _UNFINISHED.items():
             if (self.git.folder / name).exists():
                 raise MoorageError("conflict", f"Git is in the middle of a {work}. Finish or abort that first.")
+        if self.git.answer("ls-files", "--unmerged"):
+            raise MoorageError("conflict", "Git has unresolved conflicts. Resolve them, and `git add` the files first.")
         if (lock := self.git.folder / "index.lock").exists():
             raise MoorageError("conflict", f"Another git is at work. If none is, delete {lock}.")
 
@@ -52,6 +54,19 @@ class Repository:
             real = self.git.names("diff-index", "--cached", "--ita-invisible-in-index", "--name-only", "-z", nothing)
             return {name: entries[name] for name in real}
         return entries
+
+    def flagged(self, names: Collection[str]) -> tuple[tuple[str, ...], tuple[str, ...]]:
+        """Return those of the files that the index marks as skip-worktree, and as assume-unchanged."""
+        rows = [(row[0], row[2:]) for row in self.git.names("ls-files", "-v", "-z") if row[2:] in names]
+        return tuple(name for tag, name in rows if tag in "Ss"), tuple(name for tag, name in rows if tag.islower())
+
+    def commit_before(self, time: int) -> str | None:
+        """Return the latest commit of this branch that was made in an earlier second."""
+        return self.git.answer("rev-list", "-1", "--first-parent", f"--min-age={time - 1}", "HEAD", "--") or None
+
+    def entry(self, commit: str, name: str) -> TreeEntry | None:
+        about = self.git.answer("ls-tree", commit, "--", name).split()
+        return TreeEntry(int(about[0], 8), about[2]) if about[1:2] == ["blob"] else None
 
     def staged_stamp(self, name: str) -> tuple[int, ...]:
         """Return the time in seconds and nanoseconds, the inode and the size that a file had when it was staged."""

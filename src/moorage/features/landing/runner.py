@@ -105,20 +105,27 @@ class LandingRunner:
         if self._job.is_stopped:
             raise MoorageError("cancelled", "It was stopped.")
 
-    async def _prepare(self) -> None:
-        session, opening = self._session, self._job.opening
-        selection = await selection_of(session, with_mine=self._job.with_mine)
+    async def _select(self) -> tuple[Selection, api.CommitPlan]:
+        selection = await selection_of(self._session, with_mine=self._job.with_mine)
         plan = await asyncio.to_thread(selection.plan)
         if plan.problem:
             raise MoorageError("conflict", plan.problem)
-        if not (plan.files or opening):
+        if not (plan.files or self._job.opening):
             raise nothing_to_commit(plan)
+        return selection, plan
+
+    async def _prepare(self) -> None:
+        session, opening = self._session, self._job.opening
+        selection, plan = await self._select()
         message = self._job.message or ""
         target = opening and await self._target(opening, opening.title or message or session.state.title)
-        await self._require_sandbox_or_consent()
+        has_waited = await self._require_sandbox_or_consent()
         if plan.files and not message:
+            has_waited = True
             message = await self._draft(selection)
             target = opening and await self._target(opening, opening.title or message)
+        if has_waited and plan.files:  # the user may have saved a file meanwhile
+            selection, _ = await self._select()
         await self._note(prepared=await asyncio.to_thread(selection.prepare, message), target=target)
 
     async def _draft(self, selection: Selection) -> str:
@@ -141,12 +148,15 @@ class LandingRunner:
         new_branch = remotes.branch_name(title, session.state.id)
         return await asyncio.to_thread(remotes.choose_target, self._repository, opening, program, new_branch, *place)
 
-    async def _require_sandbox_or_consent(self) -> None:
+    async def _require_sandbox_or_consent(self) -> bool:
+        """Return whether the user had to be asked."""
         guard, session = await self._session.guard(), self._session
-        if guard.backend is None and guard.mode != "full":
-            request = SandboxRequest("Unsandboxed", "the repository's hooks", FOR_USER, "git commit")
-            if not await session.services.feature(SandboxRequests).decide(session.state.id, request):
-                raise MoorageError("forbidden", f"Git's hooks were not allowed to run. {guard.no_sandbox}")
+        if guard.backend is not None or guard.mode == "full":
+            return False
+        request = SandboxRequest("Unsandboxed", "the repository's hooks", FOR_USER, "git commit")
+        if not await session.services.feature(SandboxRequests).decide(session.state.id, request):
+            raise MoorageError("forbidden", f"Git's hooks were not allowed to run. {guard.no_sandbox}")
+        return True
 
     async def _step(
         self, step: str, command: str, is_done: Callable[[], Awaitable[bool]] | None = None, **fields: object
@@ -207,7 +217,8 @@ class LandingRunner:
                 return
             raise self._failure("commit_failed", "Nothing was committed", ended)
         files, entries = await asyncio.to_thread(_settle, repository, prepared, commit)
-        staged = await self._step("stage", scripts.stage(repository.top), input=index_info(entries))
+        flagged = await asyncio.to_thread(repository.flagged, {entry.path for entry in entries if entry.mode})
+        staged = await self._step("stage", scripts.stage(repository.top, *flagged), input=index_info(entries))
         subject = (await asyncio.to_thread(repository.messages, commit, limit=1))[0].partition("\n")[0]
         committed = api.Committed(
             commit=commit,

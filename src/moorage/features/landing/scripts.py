@@ -40,6 +40,8 @@ _STAGE = """\
 tries=0
 while [ -e "$(git rev-parse --git-path index).lock" ] && [ $((tries += 1)) -le 50 ]; do sleep 0.2; done
 git -c core.hooksPath=/dev/null update-index -z --index-info
+git -c core.hooksPath=/dev/null update-index --skip-worktree -- {skipped}
+git -c core.hooksPath=/dev/null update-index --assume-unchanged -- {assumed}
 git -c core.hooksPath=/dev/null update-index -q --refresh >/dev/null || :
 """
 # Each copy is kept in a ref, so that a later push builds on the very same commits.
@@ -91,9 +93,9 @@ def commit(top: Path, prepared: PreparedCommit, mark: str) -> str:
     )
 
 
-def stage(top: Path) -> str:
-    """It reads the index's new entries from stdin."""
-    return _filled(_STAGE, top)
+def stage(top: Path, skipped: tuple[str, ...], assumed: tuple[str, ...]) -> str:
+    """It reads the index's new entries from stdin, and gives these files their flags again."""
+    return _filled(_STAGE, top, skipped=skipped, assumed=assumed)
 
 
 def leave_out(top: Path, carried: str, head: str) -> str:

@@ -9,10 +9,12 @@ import io
 import os
 import re
 import stat
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Iterable, Sequence
+from functools import cache, cached_property
 from pathlib import Path
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from moorage.checkpoints.contents import MAX_ROW_BYTES
 from moorage.checkpoints.mirror import read_blobs
@@ -22,7 +24,15 @@ from moorage.checkpoints.versions import Version, blob_hash, blob_name, is_linke
 from moorage.core.errors import MoorageError
 from moorage.core.text import clean
 from moorage.features.landing.api import LeftOut
-from moorage.features.landing.replay import GitBlob, OverlapError, replay, staged_after
+from moorage.features.landing.replay import (
+    GitBlob,
+    OverlapError,
+    is_superseded,
+    replay,
+    staged_after,
+    without_detours,
+    without_discarded,
+)
 from moorage.features.landing.repository import Repository
 from moorage.features.landing.scanning import secrets_in
 from moorage.features.landing.selection import Selection
@@ -80,6 +90,8 @@ class _Selector:
         self._committed = repository.git.entries(parent) if parent else {}
         self._staged = repository.staged()
         self._room = MAX_READ_BYTES
+        self._commit_before = cache(repository.commit_before)
+        self._trusts_modes = files.answer("config", "--type=bool", "core.filemode") != "false"
         self._names = {path: shown_path(path, str(self._top)) for path in (*net.files, *sorted(net.unsure))}
         inside = [name for path, name in self._names.items() if self._is_inside(path)]
         self._ignored = files.ignored(
@@ -107,7 +119,10 @@ class _Selector:
     def _read_stored(self, names: Sequence[str]) -> dict[str, bytes]:
         """Return the contents that HEAD and the index have for these files, but for those that are too large."""
         entries = (tree.get(name) for name in names for tree in (self._committed, self._staged))
-        wanted = "".join({f"{entry.name}\n" for entry in entries if entry and entry.mode != SUBMODULE_MODE})
+        return self._read_blobs(filter(None, entries))
+
+    def _read_blobs(self, entries: Iterable[TreeEntry]) -> dict[str, bytes]:
+        wanted = "".join({f"{entry.name}\n" for entry in entries if entry.mode != SUBMODULE_MODE})
         listed = self._files.text("cat-file", "--batch-check", given=wanted.encode()).splitlines()
         sizes = {row[0]: int(row[2]) for row in map(str.split, listed) if len(row) == 3}
         fitting = [name for name, size in sizes.items() if self._has_room(size)]
@@ -121,9 +136,9 @@ class _Selector:
 
     def _consider(self, path: str, name: str, *, with_mine: bool) -> None:
         history, committed = self._net.files.get(path), self._committed.get(name)
-        if history and history.before == history.after and (committed is None or history.is_private):
-            return
         if committed is None and not os.path.lexists(path):
+            return
+        if history and history.before == history.after and not self._may_need_restoring(name, history):
             return
         if not self._is_inside(path):
             raise _LeftOutError("it is not in this repository")
@@ -136,12 +151,42 @@ class _Selector:
         is_key_file = is_dotenv_name(Path(name).name) or Path(name).name in _KEY_FILES
         if history.is_private or (is_key_file and history.after):
             raise _LeftOutError("it is private, or may hold secrets")
-        if committed is None and history.before and name not in self._staged:
+        can_merge = self._can_merge(name, history)
+        is_untracked = committed is None and history.before and name not in self._staged
+        if is_untracked and not (can_merge and self._before_deletion(name, history)):
             raise _LeftOutError("it was there before the session, and is not in git")
-        if self._can_merge(name, history):
+        if can_merge:
             self._merge(name, history, with_mine=with_mine)
-        else:
-            self._take_whole(name, history, with_mine=with_mine)
+            return
+        if len(history.versions) > 2 and not history.clean_from and self._original(name, history) == committed:
+            history = replace(history, versions=(history.before, history.after))  # none between them was committed
+        self._take_whole(name, history, with_mine=with_mine)
+
+    def _original(self, name: str, history: FileHistory) -> TreeEntry | None:
+        """Return what this branch had for a file before the session changed it, if that is known."""
+        commit = self._commit_before(int(history.began_at)) if history.began_at else None
+        if commit is None or commit == self._selection.parent:
+            return self._committed.get(name) if commit else None
+        return self._selection.repository.entry(commit, name)
+
+    def _original_blob(self, name: str, history: FileHistory) -> GitBlob | None:
+        if (entry := self._original(name, history)) and entry.name not in self._stored:
+            self._stored |= self._read_blobs([entry])
+        return self._blob(entry) if entry and entry.name in self._stored else None
+
+    def _may_need_restoring(self, name: str, history: FileHistory) -> bool:
+        """Whether a commit may hold changes to a file that the session has since put back as it found it."""
+        committed = self._committed.get(name)
+        if history.is_private or not (committed or (history.before and self._is_inside(history.path))):
+            return False
+        if committed and history.before and committed.name == history.before.content:
+            return True  # only the mode can differ, which is cheaper to compare than to look up
+        return self._original(name, history) != committed
+
+    def _before_deletion(self, name: str, history: FileHistory) -> GitBlob | None:
+        """Return git's last version of a file that the session brought back after its deletion was committed."""
+        is_back = name not in self._committed and history.before and None in history.versions
+        return self._original_blob(name, history) if is_back else None
 
     def _can_merge(self, name: str, history: FileHistory) -> bool:
         entries = filter(None, (self._committed.get(name), self._staged.get(name)))
@@ -159,19 +204,27 @@ class _Selector:
         versions = [
             self._cleaned(name, self._saved_blob(each), committed) for each in history.versions[history.clean_from :]
         ]
+        if len(versions) > 2 and versions[0] not in (None, committed):
+            original = self._original_blob(name, history)
+            versions = without_detours(versions, original) if original else versions
         try:
             if history.clean_from and committed not in versions:
                 raise OverlapError
-            new = self._replayed(name, history, versions, committed, with_mine=with_mine)
-            new_staged = new if new == committed else staged_after(versions, committed, new, staged)
+            onto = committed or self._before_deletion(name, history)
+            new = self._replayed(name, history, versions, onto, with_mine=with_mine)
+            if (new := without_discarded(new, committed, versions[-1], working)) == committed:
+                return
+            new_staged = staged_after(versions, committed, new, staged)
+            if staged not in (committed, new):
+                new_staged = without_discarded(new_staged, staged, versions[-1], working)
         except OverlapError:
+            if not history.clean_from and is_superseded(versions, committed, working):
+                return
             if not with_mine:
                 raise
             if staged not in (committed, working, *versions):
                 raise _LeftOutError("you have staged another version of it") from None
             new = new_staged = working
-        if new == committed:
-            return
         if new and self._adds_secret(new.data, committed.data if committed else b""):
             raise _LeftOutError("the session put a secret in it")
         if new_staged != new:
@@ -334,10 +387,12 @@ class _Selector:
         return GitBlob(git_mode(version), self._net.read(version.content)) if version else None
 
     def _cleaned(self, name: str, blob: GitBlob | None, committed: GitBlob | None) -> GitBlob | None:
-        """Convert line endings where `git add` would. It does not once a file is committed with CRLF."""
-        if not blob or blob.mode not in FILE_MODES or b"\r\n" not in blob.data:
+        """Set the mode and line endings as `git add` would. It keeps the endings once a file is committed with CRLF."""
+        if not blob or blob.mode not in FILE_MODES:
             return blob
-        if committed and b"\r\n" in committed.data:
+        if not self._trusts_modes:
+            blob = blob._replace(mode=committed.mode if committed and committed.mode in FILE_MODES else FILE_MODES[0])
+        if b"\r\n" not in blob.data or (committed and b"\r\n" in committed.data):
             return blob
         ways = (f"--path={name}", "--no-filters")
         hashes = {self._files.text("hash-object", "--stdin", way, given=blob.data) for way in ways}
