@@ -88,7 +88,9 @@ class HostCore:
                     with starting(feature):
                         await feature.start()
                 await finish_interrupted_moves(services)
-                await services.relays.end_unclaimed(has_open_work=bool(await index.open_work()))
+                await services.relays.end_unclaimed(
+                    has_open_work=bool(await index.open_work()), has_work_set_aside=await index.has_work_set_aside()
+                )
             if is_restored and not services.activity.is_draining:
                 await index.set_meta("is_backup", 0)
 

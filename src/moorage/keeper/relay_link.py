@@ -187,11 +187,15 @@ class Relays:
             self._unclaimed.remove(link)
         return link
 
-    async def end_unclaimed(self, *, has_open_work: bool) -> None:
-        """End the unclaimed relays, after a delay if an open turn may need their state, such as a browser's page."""
+    async def end_unclaimed(self, *, has_open_work: bool, has_work_set_aside: bool) -> None:
+        """End the unclaimed relays, after a delay if an open turn may need their state, such as a browser's page.
+
+        Work that is set aside waits for a person, who may take days to retry it.
+        """
         await self._find()
         for link in list(self._unclaimed):
             grace = UNCLAIMED_WORK_SECONDS if link.keys else IDLE_SECONDS if has_open_work else 0
+            grace = WORKING_SECONDS if has_work_set_aside else grace
             self._end_later(link, grace if link.is_usable else 0)
 
     async def close(self) -> None:

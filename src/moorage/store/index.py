@@ -98,6 +98,9 @@ class Index:
         """Return the sessions that a new host must resume, each with its crashes since it last made progress."""
         return dict(await self._rows("SELECT id, crashes FROM sessions WHERE has_work AND set_aside IS NULL"))
 
+    async def has_work_set_aside(self) -> bool:
+        return bool(await self._rows("SELECT 1 FROM sessions WHERE has_work AND set_aside IS NOT NULL LIMIT 1"))
+
     async def half_deleted(self) -> list[str]:
         """Return the deleted sessions whose files have not been removed yet."""
         rows = await self._rows("SELECT key FROM meta WHERE key GLOB 'deleted *'")

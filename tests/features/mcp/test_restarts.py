@@ -2,12 +2,13 @@
 
 import contextlib
 
+import apsw
 import pytest
 
 from moorage import protocol as p
 from tests.features.mcp.remote import Remote
 from tests.features.mcp.support import docs, load, serve
-from tests.rig import is_alive, steps, until
+from tests.rig import bash, gated, is_alive, steps, until
 
 pytestmark = pytest.mark.e2e
 
@@ -44,6 +45,19 @@ def test_a_stdio_server_and_its_call_outlive_the_host(own, how):
     assert "notifications/cancelled" not in server.noted("notifications")
     own.stop_host()
     assert not any(map(is_alive, pids))
+
+
+def test_a_server_is_kept_for_a_session_that_is_set_aside(own):
+    server = serve(own)
+    session = own.start(steps(load(), docs("echo"), bash(gated()), docs("echo"), "Done."))
+    own.started()
+    own.stop_host()
+    with contextlib.closing(apsw.Connection(str(own.root.database))) as db:
+        db.execute("UPDATE sessions SET set_aside = 'The host kept dying.'")
+    assert own.json("sessions", "show", session)["status"] == "set_aside"
+    own.client.call(p.SessionRetry(session_id=session))
+    own.file("go", "")
+    assert statuses(own) == ["ok"] * 4 and len(server.noted("pids")) == 1
 
 
 def test_a_call_is_unknown_and_never_sent_again_if_the_keeper_dies_too(own):
