@@ -152,6 +152,15 @@ def test_what_the_user_edits_while_a_server_runs_is_never_taken_back(rig):
     assert (undo(rig).restored, rig.file("mine").read_text()) == (("made",), "new")
 
 
+@pytest.mark.parametrize(("command", "made"), [("sh -c 'echo 1' >> log", "0\n1\n2\n"), ("sh -c :; rm log", "2\n")])
+def test_a_change_that_two_running_commands_name_is_undone_and_redone_once(rig, command, made):
+    rig.file("log", "0\n")
+    calls = [bash("sleep 600 >> log", run_in_background=True), bash(command), bash("echo 2 >> log")]
+    rig.turn(steps(*calls, "Done."), mode="auto")
+    assert (undo(rig).is_complete, rig.file("log").read_text()) == (True, "0\n")
+    assert (redo(rig).is_complete, rig.file("log").read_text()) == (True, made)
+
+
 def test_a_hook_s_change_to_an_edited_file_is_the_turn_s(own):
     own.configure('[[hooks.PostToolUse]]\nmatcher = "Write"\ncommand = "echo formatted >> f"')
     own.use("Write", {"path": "f", "content": "text\n"}, mode="auto")

@@ -8,6 +8,7 @@ from typing import Any
 
 import apsw
 from msgspec import Struct
+from msgspec.structs import replace
 
 from moorage.checkpoints.database import CheckpointDatabase, from_json, to_json
 from moorage.checkpoints.history import MovedHead
@@ -132,7 +133,7 @@ def read_turns(database: CheckpointDatabase, session: str, turns: Sequence[str])
     notes = [note for turn in turns for note in notes_of(database, session, turn)]
     heads = database.rows(f"SELECT repository, before, after FROM heads WHERE {among} ORDER BY rowid", session, *turns)
     is_whole = not database.rows(f"SELECT 1 FROM turns WHERE {among} AND NOT is_whole", session, *turns)
-    return TurnRecord([_change(*row) for row in rows], notes, _joined(heads), is_whole)
+    return TurnRecord(_without_repeats(_change(*row) for row in rows), notes, _joined(heads), is_whole)
 
 
 def private_changes(database: CheckpointDatabase, session: str) -> list[FileChange]:
@@ -157,6 +158,24 @@ def copy_turns(db: apsw.Connection, source: str, copy: str, turns: Sequence[str]
     for table, rest in columns.items():
         query = f"INSERT OR IGNORE INTO {table} SELECT ?, turn, {rest} FROM {table} WHERE session = ? AND turn = ?"
         db.executemany(query, [(copy, source, turn) for turn in turns])
+
+
+def _without_repeats(changes: Iterable[FileChange]) -> list[FileChange]:
+    """Join the copies of a change that overlapping baselines have each found, and the batches that hold them."""
+    kept: list[FileChange] = []
+    latest: dict[str, int] = {}  # each path's place in `kept`
+    batches: dict[int, int] = {}
+    for change in changes:
+        first = kept[latest[change.path]] if change.path in latest else None
+        if first and (first.before, first.after) == (change.before, change.after):
+            kept[latest[change.path]] = replace(
+                first, is_sure=first.is_sure or change.is_sure, is_private=first.is_private or change.is_private
+            )
+            batches[change.batch] = batches.get(first.batch, first.batch)
+        else:
+            latest[change.path] = len(kept)
+            kept.append(change)
+    return [replace(change, batch=batches[change.batch]) if change.batch in batches else change for change in kept]
 
 
 def _joined(rows: Sequence[tuple[bytes, str, str]]) -> list[MovedHead]:

@@ -1,6 +1,6 @@
 """Records the file changes that agents make, as they make them.
 
-Every change on disk is found by exactly one scan of a baseline, and a baseline is scanned whenever a window on it opens
+A baseline finds each change on disk in exactly one of its scans, and it is scanned whenever a window on it opens
 or closes. So the windows that are open during a scan have been open since the previous one. Windows and baselines are
 stored, so the next host still records a command that outlives this one.
 """
