@@ -54,6 +54,7 @@ class SessionSandbox:
         self._used_at = time.monotonic()
         self._has_had_host = False
         self._woken = asyncio.Event()
+        self._enforcing = asyncio.Lock()
 
     @property
     def is_ending(self) -> bool:
@@ -122,8 +123,10 @@ class SessionSandbox:
         self._channel.tick()
         policy, had_been_in_use = self._channel.policy, self.was_in_use
         self._note_use(is_in_use=self._is_in_use())
-        if self.was_in_use and (ended := await self._namespace.enforce(policy["maxProcesses"], policy["maxBytes"])):
-            self._channel.report(*ended)
+        if self.was_in_use:
+            async with self._enforcing:
+                if ended := await self._namespace.enforce(policy["maxProcesses"], policy["maxBytes"]):
+                    self._channel.report(*ended)
         if self.was_in_use or had_been_in_use or self._ports.has_published:
             await self._ports.follow(policy["ports"], self._machine.recent)
         if self.was_in_use:
@@ -190,7 +193,8 @@ class SessionSandbox:
                 self._channel.send({"type": "reply", "id": message["id"], "problem": await self._enter(message)})
             case "leave":
                 self._starting.pop(message["key"], None)
-                self._channel.leave(message["key"])
+                async with self._enforcing:  # a command that was just killed must first get the report that says why
+                    self._channel.leave(message["key"])
                 await self._release_placeholders()
                 self._channel.send({"type": "reply", "id": message["id"], "problem": ""})
             case _:
