@@ -6,9 +6,9 @@ import pytest
 from playwright.sync_api import expect
 
 from moorage import protocol as p
-from moorage.testing import Reply
+from moorage.testing import Call, Reply
 from tests.features.landing.project import Project
-from tests.frontends.gateway.web.browser import button, open_tab, press
+from tests.frontends.gateway.web.browser import button, go, open_tab, press
 from tests.rig import bash, steps
 
 pytestmark = pytest.mark.e2e
@@ -120,3 +120,17 @@ def test_a_worktrees_changes_are_applied_to_its_project(rig, open_app):
     press(page.get_by_role("dialog"), "Apply")
     expect(page.locator("#toasts")).to_contain_text("Applied 1 file")
     assert rig.file("c.txt").read_text() == "new\n"
+
+
+def test_a_scroll_event_that_arrives_after_its_page_was_left_is_ignored(rig, open_app, device):
+    rig.turn([Reply(calls=[Call("Write", {"path": "a.txt", "content": "a"})]), "Done."])
+    page = open_app()
+    left = [page.locator(".scrolls:has(.transcript)").element_handle()]
+    open_tab(page, "Changes")
+    left.append(page.locator(".scrolls:has(.file)").element_handle())
+    go(page, "usage")
+    expect(page.locator(".file, .transcript")).to_have_count(0)
+    for scroller in left:
+        scroller.evaluate("box => box.dispatchEvent(new Event('scroll'))")
+    page.evaluate("new Promise(requestAnimationFrame)")
+    assert device.faults == []

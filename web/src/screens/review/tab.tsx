@@ -119,6 +119,7 @@ function Review(props: Props & { listing: Listing }) {
   }
 
   function notePlace() {
+    if (!scroller.current) return; // a scroll event comes a frame late, so the page may have been left
     const top = cards().find((card) => card.offsetTop + card.offsetHeight > scroller.current!.scrollTop);
     if (top) leftAt.set(view, { turn, path: top.dataset.path! });
   }

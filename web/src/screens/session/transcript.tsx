@@ -52,7 +52,8 @@ export function Transcript({ view, at }: { view: SessionView; at?: number }) {
   }
 
   function onScroll() {
-    const box = scroller.current!;
+    const box = scroller.current;
+    if (!box) return; // the event comes a frame late, so the page may have been left
     if (Math.abs(box.scrollTop - placedAt.current) < 1) return; // it was this code that scrolled
     placedAt.current = box.scrollTop;
     setAtEnd(isNearEnd(box));
