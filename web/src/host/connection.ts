@@ -52,7 +52,7 @@ export function call<Name extends keyof Operations>(operation: Name, input: Inpu
       throw new Refusal({ code: "frame_too_large", message: "That is too large to send. The limit is about 45 MB." });
     }
     pending.set(requestId, { frame, resolve, reject });
-    if (connection.peek() === "online") socket?.send(frame);
+    if (connection.peek() === "online") send(frame);
   });
 }
 
@@ -98,12 +98,17 @@ function connect(): void {
   socket = made;
 }
 
+/** A socket is closing for a while before it says so. The request stays pending, so the next connection sends it. */
+function send(frame: string): void {
+  if (socket?.readyState === WebSocket.OPEN) socket.send(frame);
+}
+
 function receive(frame: Accepted | Incompatible | Response | SubscriptionFrame): void {
   heardAt = Date.now();
   if (!("kind" in frame)) return settle(frame);
   if (frame.kind === "accepted") {
     retryMs = FIRST_RETRY_MS;
-    for (const request of pending.values()) socket?.send(request.frame);
+    for (const request of pending.values()) send(request.frame);
     connection.value = "online";
   } else if (frame.kind === "incompatible") {
     setTimeout(() => location.reload(), LAST_RETRY_MS); // the gateway has a newer page
