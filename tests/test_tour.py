@@ -38,9 +38,13 @@ REPLIES = [
 
 
 def shows(screen, excerpt):
-    """Its lines must come in order, and may be wrapped."""
-    lines = [r"\s+".join(map(re.escape, line.split())).replace("…", ".*") for line in excerpt.splitlines()]
-    return re.search("(?s:.*)".join(lines), screen)
+    """Its lines must come in order. They may be wrapped, and a long path may be wrapped in the middle of a word."""
+    rest = "".join(screen.split())
+    for piece in re.split("[…\n]", excerpt):
+        if (at := rest.find(wanted := "".join(piece.split()))) < 0:
+            return False
+        rest = rest[at + len(wanted) :]
+    return True
 
 
 class Reader:

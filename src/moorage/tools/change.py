@@ -37,7 +37,7 @@ class ChangeTool(Tool[A, ChangeIntent]):
         await self._lock(list(paths.values()), call)
         each = {name: call.guard.path_access(name, path, writing=True) for name, path in paths.items()}
         access, history = _combined_access(list(each.values())), list(call.state.history)
-        shown = list(dict.fromkeys(map(call.scope.show, paths.values())))
+        shown = list(dict.fromkeys(map(call.scope.title, paths.values())))
         title = one_line(", ".join(shown), TITLE_WIDTH) if shown[1:] else shown[0]
         if call.guard.judge(access).action == "refuse":  # a refused call does not read its files
             return Plan(title=title, intent=ChangeIntent(str(paths[names[0]]), None, None, ""), access=access)

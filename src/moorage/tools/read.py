@@ -37,7 +37,7 @@ class ReadIntent(Value, frozen=True):
 
 async def plan_reading(written: str, call: CallContext, title: str = "") -> Plan[ReadIntent]:
     path = await asyncio.to_thread(call.scope.locate, written, writing=False)
-    shown = call.scope.show(path)
+    shown = call.scope.title(path)
     if title:
         shown = title if shown == "." else f"{title} in {shown}"
     return Plan(

@@ -68,6 +68,12 @@ class Scope(Struct, frozen=True, kw_only=True):
             return clean(str(TMP / path.relative_to(self.temp)))
         return clean(str(path.relative_to(self.cwd) if path.is_relative_to(self.cwd) else path))
 
+    def title(self, path: Path) -> str:
+        """Like `show`, with `~` for the home folder, so that a one-line title has room for the file's name."""
+        shown = Path(self.show(path))
+        is_in_home = self.home.strip("/") and shown.is_absolute() and shown.is_relative_to(self.home)
+        return str("~" / shown.relative_to(self.home) if is_in_home else shown)
+
     def barred(self, path: Path, *, writing: bool) -> str | None:
         """Return why a real path is closed even with an approval, or None if it is not."""
         if not self._is_own(path, writing=writing) and any(map(path.is_relative_to, self.private)):
