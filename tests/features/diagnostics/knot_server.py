@@ -3,10 +3,13 @@
 import json
 import os
 import sys
+import threading
 import time
 from pathlib import Path
 
 FAULT = sys.argv[1] if sys.argv[1:] else ""
+LOADED = threading.Event()
+TEXTS = {}
 
 
 def send(**message):
@@ -25,9 +28,19 @@ def surroundings():
     return f"wrote={wrote} network={Path('/proc/self/ns/net').readlink()} key={os.environ.get('STRIPE_SECRET_KEY')}"
 
 
-def publish(document, text):
-    while FAULT == "slow" and not Path("go").exists():
+def wait_for_go():
+    while not Path("go").exists():
         time.sleep(0.02)
+
+
+def load():
+    """Like rust-analyzer, it answers with no errors until it has loaded the project."""
+    wait_for_go()
+    LOADED.set()
+    send(method="experimental/serverStatus", params={"quiescent": True, "health": "ok"})
+
+
+def diagnostics(text):
     said = surroundings() if FAULT == "curious" else None
     found = [
         {"range": {"start": {"line": number, "character": 0}}, "message": said or f"cannot use {line}", "severity": 1}
@@ -35,7 +48,16 @@ def publish(document, text):
         if "BAD" in line
     ]
     warning = {"range": {"start": {"line": 0, "character": 0}}, "message": f"only a warning {len(text)}", "severity": 2}
-    parameters = {"uri": document["uri"], "version": document["version"], "diagnostics": [*found, warning]}
+    return [*found, warning]
+
+
+def publish(document, text):
+    TEXTS[document["uri"]] = text
+    if FAULT == "loads":
+        return
+    if FAULT == "slow":
+        wait_for_go()
+    parameters = {"uri": document["uri"], "version": document["version"], "diagnostics": diagnostics(text)}
     send(method="textDocument/publishDiagnostics", params=parameters)
 
 
@@ -48,6 +70,15 @@ while header := sys.stdin.buffer.readline():
     message = json.loads(sys.stdin.buffer.read(int(header.split(b":")[1])))
     given = message.get("params")
     match message.get("method"):
+        case "initialize" if FAULT == "loads":
+            about = {"capabilities": {"diagnosticProvider": {}}, "serverInfo": {"name": "rust-analyzer"}}
+            send(id=message["id"], result=about)
+            threading.Thread(target=load, daemon=True).start()
+        case "initialized" if FAULT == "complains":
+            send(method="window/showMessage", params={"type": 1, "message": "Failed to load the project."})
+        case "textDocument/diagnostic":
+            items = diagnostics(TEXTS[given["textDocument"]["uri"]]) if LOADED.is_set() else []
+            send(id=message["id"], result={"kind": "full", "items": items})
         case "initialize":
             send(id=message["id"], result={"capabilities": {}})
         case "textDocument/didOpen":

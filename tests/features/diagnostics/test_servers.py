@@ -54,12 +54,20 @@ def test_a_slow_server_holds_up_no_edit_and_what_is_still_wrong_follows_as_a_not
     assert heard.endswith("has only now found:\na.knot:1: cannot use BAD kept")
 
 
+def test_a_server_is_not_asked_for_errors_until_it_has_loaded_the_project(rig):
+    rig.configure(knots(rig, "loads"))
+    rig.file("a.knot", "one\nBAD old\n")
+    heard = told(rig, edit("a.knot", "one", "BAD new"), bash("touch go"))
+    assert heard.endswith("has only now found:\na.knot:1: cannot use BAD new")
+
+
 @pytest.mark.parametrize(
     ("fault", "cause"),
     [
         ("exits", "no licence was found"),
         ("crashes", "out of memory"),
         ("babbles", "does not speak the Language"),
+        ("complains", "says: Failed to load the project."),
     ],
 )
 def test_a_broken_server_fails_nothing_and_the_user_hears_once(rig, warnings, fault, cause):

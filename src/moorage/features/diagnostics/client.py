@@ -25,10 +25,12 @@ SILENT_SECONDS = 3  # some publish nothing if nothing has changed
 FIRST_REPORT_SECONDS = 15
 BUSY_SECONDS = 60
 
+_LOADING = "loading the project"
+
 _CAPABILITIES = {
     "textDocument": {
         "synchronization": {"didSave": True},
-        "publishDiagnostics": {"versionSupport": True},
+        "publishDiagnostics": {"versionSupport": True, "relatedInformation": True},  # keeps that out of the message
         "diagnostic": {"dynamicRegistration": True},
         "definition": {},
         "references": {},
@@ -41,6 +43,7 @@ _CAPABILITIES = {
         "didChangeWatchedFiles": {"dynamicRegistration": True},
     },
     "window": {"workDoneProgress": True},
+    "experimental": {"serverStatusNotification": True},
 }
 
 
@@ -58,6 +61,7 @@ def path_of(uri: str) -> Path:
 class LanguageClient:
     def __init__(self, program: plugin.Program, definition: LanguageServerDefinition, top: Path) -> None:
         self.channel = Channel(program, self._take)
+        self.complaint = ""  # the latest error that the server wants the user to see
         self._definition, self._top = definition, top
         self._documents: dict[Path, _Document] = {}  # the most recently used comes last
         self._answers_for_diagnostics = False
@@ -78,6 +82,9 @@ class LanguageClient:
             "initializationOptions": self._definition.options,
         }
         match await self.channel.request("initialize", parameters):
+            case {"serverInfo": {"name": "rust-analyzer"}, "capabilities": dict(capabilities)}:
+                self._answers_for_diagnostics = "diagnosticProvider" in capabilities
+                self._work_in_progress.add(_LOADING)  # until it has loaded the project, it answers with no errors
             case {"capabilities": {"diagnosticProvider": dict()}}:
                 self._answers_for_diagnostics = True
             case _:
@@ -89,6 +96,7 @@ class LanguageClient:
         uri, document = path.as_uri(), self._documents.pop(path, None)
         if text is None:
             if document:
+                self._work_in_progress.discard(path)
                 self.channel.notify("textDocument/didClose", {"textDocument": {"uri": uri}})
             return
         self._documents[path] = document or _Document(text)
@@ -163,19 +171,38 @@ class LanguageClient:
             case "client/registerCapability":
                 methods = [registration["method"] for registration in parameters["registrations"]]
                 self._answers_for_diagnostics |= "textDocument/diagnostic" in methods
+                self._heard.set()
             case "textDocument/publishDiagnostics":
                 document = self._documents.get(path_of(parameters["uri"]))
                 if document and parameters.get("version") in (None, document.version):
                     document.diagnostics = parameters["diagnostics"]
                     document.is_awaited = False
-            case "$/progress" if parameters["value"].get("kind") == "begin":
-                self._work_in_progress.add(parameters["token"])
-            case "$/progress" if parameters["value"].get("kind") == "end":
-                self._work_in_progress.discard(parameters["token"])
+                self._heard.set()
             case _:
-                return None
-        self._heard.set()
+                self._take_status(method, parameters)
         return None
+
+    def _take_status(self, method: str, parameters: Any) -> None:
+        """Follow what the server is working on. Besides the protocol's way, rust-analyzer and clangd have their own."""
+        match method, parameters:
+            case "$/progress", {"token": token, "value": {"kind": "begin" | "end" as kind}}:
+                self._mark(token, is_busy=kind == "begin")
+            case "textDocument/clangd.fileStatus", {"uri": uri, "state": state}:
+                self._mark(path_of(uri), is_busy=state != "idle" and path_of(uri) in self._documents)
+            case "experimental/serverStatus", {"quiescent": is_quiet, "health": health}:
+                self._mark(_LOADING, is_busy=not is_quiet)
+                self.complaint = str(parameters.get("message") or "") if health == "error" else ""
+            case "window/showMessage", {"type": 1, "message": str(message)}:
+                self.complaint = message
+            case _:
+                pass
+
+    def _mark(self, work: object, *, is_busy: bool) -> None:
+        if is_busy:
+            self._work_in_progress.add(work)
+        else:
+            self._work_in_progress.discard(work)
+        self._heard.set()
 
     def _section(self, name: str | None) -> object:
         """Return the part of the options that a dotted name asks for."""

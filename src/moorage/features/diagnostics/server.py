@@ -98,21 +98,23 @@ class LanguageServer:
                 for path, text in zip(paths, await asyncio.to_thread(list, map(read_text, paths)), strict=True):
                     client.show(path, text)
                 yield client
+                if client.complaint:
+                    await self._warn(session, "says", client.complaint, "It may miss errors and names.")
             except ServerGoneError as error:
                 self._failures.append(str(error))
                 await self._stop()
-                await self._warn(session, error)
+                await self._warn(session, "failed", str(error), "Edits go on without it.")
                 raise plugin.ToolError(f"the language server does not work: {error}") from None
             finally:
                 self.used_at = time.monotonic()
                 if self._is_retired:
                     await self._stop()
 
-    async def _warn(self, session: plugin.Session, error: Exception) -> None:
-        name, cause = self.definition.name, one_line(str(error), 400).rstrip(".")
-        advice = f"Edits go on without it. To switch it off, set `enabled = false` in [lsp.{name}]."
+    async def _warn(self, session: plugin.Session, verb: str, text: str, effect: str) -> None:
+        name, cause = self.definition.name, one_line(text, 400).rstrip(".")
+        advice = f"{effect} To switch it off, set `enabled = false` in [lsp.{name}]."
         if not self._is_retired:
-            await session.warn(f"lsp {name}", f"The {name} language server failed: {cause}. {advice}")
+            await session.warn(f"lsp {name} {verb}", f"The {name} language server {verb}: {cause}. {advice}")
 
     async def _running(self, session: plugin.Session, besides: Sequence[Path]) -> LanguageClient:
         old = self._files

@@ -60,15 +60,26 @@ KNOWN_SERVERS = (
         (".ts", ".tsx", ".mts", ".cts", ".js", ".jsx", ".mjs", ".cjs"),
         options={"disableAutomaticTypingAcquisition": True},
     ),
-    LanguageServerDefinition("go", _commands("gopls"), (".go",), env={"GOPROXY": "off", "GOTOOLCHAIN": "local"}),
+    LanguageServerDefinition(
+        "go",
+        _commands("gopls"),
+        (".go",),
+        env={"GOPROXY": "off", "GOTOOLCHAIN": "local"},
+        options={"symbolScope": "workspace"},  # or a search for a name also lists the standard library's
+    ),
     LanguageServerDefinition(
         "rust",
         _commands("rust-analyzer"),
         (".rs",),
         env={"RUSTUP_AUTO_INSTALL": "0", "CARGO_NET_OFFLINE": "true"},
-        options={"checkOnSave": False},
+        options={"checkOnSave": False, "cargo": {"buildScripts": {"enable": False}}, "procMacro": {"enable": False}},
     ),
-    LanguageServerDefinition("c", _commands("clangd"), (".c", ".h", ".cc", ".cpp", ".cxx", ".hh", ".hpp")),
+    LanguageServerDefinition(
+        "c",
+        _commands("clangd"),
+        (".c", ".h", ".cc", ".cpp", ".cxx", ".hh", ".hpp"),
+        options={"clangdFileStatus": True},
+    ),
 )
 _LANGUAGES = {
     **dict.fromkeys((".py", ".pyi"), "python"),
