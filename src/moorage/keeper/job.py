@@ -6,6 +6,7 @@ The latest output stays in memory. Offsets count from the job's first byte of ou
 import base64
 import contextlib
 import fcntl
+import math
 import os
 import signal
 import struct
@@ -18,14 +19,14 @@ from typing import IO
 
 from moorage import processes
 from moorage.keeper.command import READ_BYTES, Json, RunningCommand
-from moorage.keeper.masker import Masker
 
 RECENT_BYTES = 128 << 10
 FRAME_BYTES = 32 << 10
 FRAME_SECONDS = 0.02
 MAX_PENDING_INPUT_BYTES = 8 << 20
 INPUT_RETRY_SECONDS = 0.02
-ECHOED_SECRET_BYTES = 3
+PAUSE_SECONDS = 0.2  # after this, a terminal's last bytes are shown although a secret could begin with them
+MAX_ECHO_BYTES = 64
 END_OF_INPUT = b"\x04"
 
 _TIOCGSID = 0x5429  # on Linux
@@ -44,9 +45,9 @@ class BackgroundCommand(RunningCommand):
         self._is_closing = False
         self._recent = bytearray()
         self._frames = 0
+        self._typed = b""  # the end of the latest input, until its echo has come
+        self._release_at = math.inf
         super().__init__(request, records)
-        if self._size:
-            self._masker = Masker(request.get("masks", []), ECHOED_SECRET_BYTES)
 
     def _spawn(self, request: Json) -> tuple[subprocess.Popen[bytes], IO[bytes]]:
         if not self._size:
@@ -69,14 +70,21 @@ class BackgroundCommand(RunningCommand):
     @property
     def wake_at(self) -> float:
         retry_at = [time.monotonic() + INPUT_RETRY_SECONDS] if self._pending_input else []
-        return min([super().wake_at, *retry_at])
+        return min([super().wake_at, self._release_at, *retry_at])
 
     def read(self) -> bytes | None:
         self._find_inner_session()
         try:
-            return super().read()
+            data = super().read()
         except OSError:  # a terminal reports its end with an error
             return b""
+        if data and self._size and not self.result:
+            withheld = self._masker.withheld
+            self._release_at = time.monotonic() + PAUSE_SECONDS if withheld else math.inf
+            if withheld and self._typed.endswith(withheld):
+                self._release()
+            self._typed = b""
+        return data
 
     def close_pipe(self) -> None:
         if self.result or not self._size:  # closing a terminal would hang up on a command that is still running
@@ -91,6 +99,7 @@ class BackgroundCommand(RunningCommand):
             return {"status": "full"}
         self._is_closing = not self._size and data.endswith(END_OF_INPUT)
         self._pending_input += data[:-1] if self._is_closing else data
+        self._typed = (self._typed + data)[-MAX_ECHO_BYTES:]
         self._flush_input()
         return {"status": "typed", "offset": self.output.total}
 
@@ -113,7 +122,13 @@ class BackgroundCommand(RunningCommand):
 
     def tick(self, now: float) -> Json | None:
         self._flush_input()
+        if now >= self._release_at and (self.pipe.closed or not self.read()):  # the keeper itself may have paused
+            self._release()
         return super().tick(now)
+
+    def _release(self) -> None:
+        self._release_at = math.inf
+        self._record_output(self._masker.release())
 
     @property
     def _has_unreported_output(self) -> bool:

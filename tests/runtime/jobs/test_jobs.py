@@ -267,14 +267,12 @@ def test_a_flood_is_capped_and_its_end_is_kept(rig):
 
 
 def test_a_key_is_masked_in_the_file_and_the_frames_though_it_is_printed_in_pieces(rig):
-    rig.environment["OPENAI_API_KEY"] = key = "sk-made-up-for-this-test"
+    rig.environment["OPENAI_API_KEY"] = "sk-made-up-for-this-test"
     ref = start(rig, "printf ${OPENAI_API_KEY:0:9}; read -s; echo ${OPENAI_API_KEY:9}; read", pty=True)
     type_into(rig, ref, "\n", wait_ms=0)
     read_until(rig, ref, "[secret]")
     output = rig.client.call(p.JobQuery(session_id=rig.sessions[-1], job_id=ref)).data
-    assert (
-        output == (rig.root.outputs / rig.sessions[-1] / f"{ref}.log").read_bytes() == f"{key[:3]}[secret]\r\n".encode()
-    )
+    assert output == (rig.root.outputs / rig.sessions[-1] / f"{ref}.log").read_bytes() == b"[secret]\r\n"
 
 
 def test_a_time_limit_ends_a_job_and_wakes_the_agent(rig):
