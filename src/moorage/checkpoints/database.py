@@ -111,7 +111,7 @@ class CheckpointDatabase:
 
     def __init__(self, path: Path, backups: Path) -> None:
         self.is_damaged = False
-        self._path = path
+        self.path = path
         self._lock = threading.RLock()
         os.close(os.open(path, os.O_RDWR | os.O_CREAT, 0o600))
         with self._translating_errors(), contextlib.ExitStack() as on_failure:
@@ -180,14 +180,14 @@ class CheckpointDatabase:
 
     def _mark_damaged(self) -> DamagedError:
         self.is_damaged = True
-        return DamagedError(f"{self._path} is damaged, so a new one takes its place")
+        return DamagedError(f"{self.path} is damaged, so a new one takes its place")
 
     def _translate(self, error: apsw.Error) -> ToolError:
         if isinstance(error, apsw.CorruptError | apsw.NotADBError):
             return self._mark_damaged()
         if isinstance(error, apsw.FullError):
-            return ToolError(f"the disk that holds {self._path.parent} is full")
-        return ToolError(f"{self._path} could not be used: {str(error).rpartition('Error: ')[2]}")
+            return ToolError(f"the disk that holds {self.path.parent} is full")
+        return ToolError(f"{self.path} could not be used: {str(error).rpartition('Error: ')[2]}")
 
 
 def to_json(value: object) -> str:

@@ -11,7 +11,7 @@ from pathlib import Path
 import apsw
 
 from moorage import protocol as op
-from moorage.checkpoints import cleanup
+from moorage.checkpoints import backup, cleanup
 from moorage.checkpoints.damage import damaged_copies
 from moorage.checkpoints.database import DamagedError
 from moorage.core.errors import MoorageError
@@ -27,7 +27,7 @@ from moorage.runtime.handlers import handles
 from moorage.runtime.services import Services
 from moorage.runtime.session import Session
 from moorage.runtime.settings import real_folder
-from moorage.store.backup import write_backup
+from moorage.store.backup import require_new, write_backup
 from moorage.store.index import read_interaction
 from moorage.store.log import fold, session_key
 from moorage.store.packing import DamagedRowError, get_blob
@@ -44,14 +44,26 @@ async def back_up(core: HostCore, request: op.HostBackup) -> op.Backup:
     if not target.is_absolute() or "\0" in str(target):
         raise MoorageError("invalid_request", f"{request.path!r} is not an absolute path.")
 
-    def write() -> op.Backup:
+    def write_log() -> tuple[Path, int]:
         is_folder = os.path.isdir(target)  # noqa: PTH112 (it never raises)
         file = target / default.name if is_folder else target
+        require_new(file)
+        require_new(backup.beside(file))
         with contextlib.closing(core.database.open_reader()) as db:
             write_backup(db, file)
-        return op.Backup(path=str(file), size=file.stat().st_size)
+        return file, file.stat().st_size
 
-    return await asyncio.to_thread(write)
+    file, size = await asyncio.to_thread(write_log)
+    checkpointing = core.services.feature(Checkpointing)
+    if not await checkpointing.is_used():
+        return op.Backup(path=str(file), size=size)
+    try:
+        await checkpointing.back_up(backup.beside(file))
+    except (ToolError, OSError, MoorageError) as error:
+        raise MoorageError(
+            "backup_failed", f"{file} has the sessions, but not their undo or the trash. {error}"
+        ) from None
+    return op.Backup(path=str(file), size=size, checkpoints=str(backup.beside(file)))
 
 
 async def check(core: HostCore, request: op.HostCheck, refusal: MoorageError | None) -> op.Findings:
@@ -158,6 +170,9 @@ async def _check_checkpoints(services: Services) -> list[Finding]:
         fix = "Run `moorage host stop`, and move data/checkpoints.db* out of the root. Earlier turns lose their undo."
         return [Finding(subject="undo", ok=False, detail=f"Undo does not work: {str(error).rstrip('.')}.", fix=fix)]
     findings = [Finding(subject="undo", ok=True, detail=f"Saved files and the trash take {used / 1e6:,.1f} MB.")]
+    if checkpointing.restore_failure:
+        fix = "Copy it from the backup again, or delete it. Then run `moorage host restart`."
+        findings.append(Finding(subject="undo", ok=False, detail=checkpointing.restore_failure, fix=fix))
     for folder in await asyncio.to_thread(damaged_copies, services.root.checkpoints):
         detail = "The checkpoints were damaged and have been set aside, with the trash. Later turns can be undone."
         fix = f"Delete {folder} once you need no file in it. It may hold files of deleted sessions, for up to 30 days."

@@ -45,12 +45,15 @@ class HostStop(Operation[HostInfo], frozen=True, kw_only=True):
 
 
 class Backup(Value, frozen=True, kw_only=True):
+    """`path` and `size` are the log's. `checkpoints` is the file with undo's records and the trash, if any."""
+
     path: str
     size: int
+    checkpoints: str | None = None
 
 
 class HostBackup(Operation[Backup], frozen=True, kw_only=True):
-    """Writes a consistent copy of the log to a new file: the absolute `path`, or one in the root's `backups`."""
+    """Copies the log to the absolute `path`, or into the root's `backups`, and the checkpoints beside it."""
 
     operation = "host.backup"
     access = "local"

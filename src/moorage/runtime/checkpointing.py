@@ -5,6 +5,7 @@ A failure to record never fails a call or a turn. The user is warned, and undo l
 
 import asyncio
 import contextlib
+import logging
 import secrets
 import time
 from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
@@ -12,9 +13,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from moorage.checkpoints import cleanup, coverage, damage, records, written
+from moorage.checkpoints import backup, cleanup, coverage, damage, records, written
 from moorage.checkpoints.baseline import VisibleFolder
 from moorage.checkpoints.database import DamagedError
+from moorage.checkpoints.lost_turns import mark_lost_turns
 from moorage.checkpoints.tracker import Period, Tracker, TrackerLimits, failure_warning
 from moorage.checkpoints.windows import SHORT_JOB_SECONDS, Author, CommandWindow
 from moorage.checkpoints.written import WrittenFile
@@ -48,6 +50,8 @@ _GAP = "Some of a turn's file changes could not be recorded, so undo will not ta
 _LEFTOVERS = "&"  # ends the name of the window for what a command has left running
 _FAILURES = (ToolError, OSError, MoorageError)
 
+log = logging.getLogger(__name__)
+
 
 class Checkpointing(Feature):
     def __init__(self, services: Services, sessions: LoadedSessions) -> None:
@@ -56,19 +60,23 @@ class Checkpointing(Feature):
         self._tracker: Tracker | None = None
         self._opening = asyncio.Lock()
         self._locks = FolderLocks()
+        self.restore_failure = ""
 
     async def tracker(self) -> Tracker:
         """Return the tracker. A damaged one is replaced first, so the caller must not hold any folder's lock."""
         root = self.services.root
 
-        def load() -> None:
+        def load(*, was_damaged: bool = False) -> None:
+            earlier = damage.damaged_copies(root.checkpoints)
             self._tracker = damage.open_tracker(self._file, root.checkpoints, root.backups)
+            if was_damaged or damage.damaged_copies(root.checkpoints) != earlier:
+                self._mark_lost_turns(self._tracker)
 
         def replace_damaged(damaged: Tracker) -> None:
             damaged.shut_down()
             damage.set_aside(self._file, root.checkpoints)
             self._tracker = None
-            load()
+            load(was_damaged=True)
 
         async with self._opening:
             if self._tracker and self._tracker.database.is_damaged:
@@ -98,6 +106,43 @@ class Checkpointing(Feature):
 
     async def is_used(self) -> bool:
         return self._tracker is not None or await asyncio.to_thread(self._file.exists)
+
+    async def back_up(self, target: Path) -> None:
+        """Call this after the log has been copied, so that no turn of that copy is missing here."""
+        await self.tracker()
+        running = [loop.session for loop in self.sessions.running if loop.session.state.turn]
+        at_work = [author for each in running if _is_recorded(each.state) for author in await self._authors(each)]
+        await asyncio.to_thread(backup.write, self._file, self.services.root.checkpoints / "contents", target, at_work)
+
+    async def recover(self) -> None:
+        """Take in a backup's checkpoints if they lie beside the log, and bring the rest in line with a restored log."""
+        file = backup.beside(self.services.root.database)
+        has_file = await asyncio.to_thread(file.exists)
+        if not (has_file or await self.services.index.meta("is_backup")):
+            return
+        sessions = await self.services.index.ids()
+
+        def restore(tracker: Tracker) -> None:
+            for window in list(tracker.windows.values()):
+                if window.authors[0].session not in sessions:  # nothing else would ever close it
+                    tracker.close(window.id)
+            try:
+                if has_file:
+                    backup.restore(tracker, file, sessions)
+                    file.unlink()
+            finally:
+                self._mark_lost_turns(tracker)
+
+        try:
+            await self.run(["/"], restore)
+        except _FAILURES as error:
+            cause = str(error).rstrip(".")
+            log.warning("the checkpoints were not restored: %s", cause)
+            self.restore_failure = f"{file} was not restored: {cause}." if has_file else ""
+
+    def _mark_lost_turns(self, tracker: Tracker) -> None:
+        with contextlib.closing(self.services.database.open_reader()) as db:
+            mark_lost_turns(tracker.database, db)
 
     async def forget(self, session_id: str) -> None:
         if await self.is_used():

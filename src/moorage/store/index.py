@@ -54,6 +54,9 @@ class Index:
     async def has(self, session_id: str) -> bool:
         return bool(await self._rows("SELECT 1 FROM sessions WHERE id = ?", session_id))
 
+    async def ids(self) -> set[str]:
+        return {session_id for (session_id,) in await self._rows("SELECT id FROM sessions")}
+
     async def page(self, wanted: SessionList, now: float, before: tuple[float, str]) -> list[SessionInfo]:
         """Return up to one session more than the limit, which shows whether another page follows."""
         return await self._infos(

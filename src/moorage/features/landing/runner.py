@@ -66,6 +66,7 @@ async def open_forge(session: Session, program: str) -> Forge:
 def nothing_to_commit(plan: api.CommitPlan) -> MoorageError:
     left = [f"{each.path} ({each.reason})" for each in plan.left_out]
     why = f" Left out: {first_few(left)}." if left else ""
+    why += "" if plan.is_complete else " But some changes were not recorded. Look for them with `git status`."
     return MoorageError("nothing_to_commit", f"The session has no changes that are not committed.{why}")
 
 

@@ -9,7 +9,7 @@ from moorage.core.errors import MoorageError
 from moorage.core.text import count, duration, parse_json
 from moorage.frontends.common.commands import Args, CliCommand, JsonArgs, command, positional
 from moorage.frontends.common.inputs import absolute, ask_running_host, call_host, connect, read_stdin
-from moorage.frontends.common.output import Exit, print_json, say
+from moorage.frontends.common.output import Exit, note, print_json, say
 from moorage.root import Root
 
 host = CliCommand("Manage the host, the background process that runs your sessions")
@@ -59,9 +59,11 @@ class BackupArgs(JsonArgs):
 
 @host.command("backup", "moorage host backup ~/moorage-log.db")
 def backup(args: BackupArgs) -> None:
-    """Back up the database of sessions."""
+    """Back up the sessions, with their undo and the trash."""
     made = call_host(p.HostBackup(path=args.file and absolute(args.file)))
     args.report(made, made.path)
+    if made.checkpoints and not args.json:
+        note(f"Undo and the trash are in {made.checkpoints}. It can hold your projects' secret files, such as .env.")
 
 
 class CallArgs(Args):
