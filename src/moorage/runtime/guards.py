@@ -14,7 +14,7 @@ from moorage.core.state import SessionState
 from moorage.runtime.services import Services
 from moorage.tools.guard import Backend, Guard
 from moorage.workspace.repository import git_folders, nested_repositories
-from moorage.workspace.sandbox.layout import credential_paths
+from moorage.workspace.sandbox.credentials import credential_paths
 from moorage.workspace.sandbox.packages import SettingsFile, settings_files
 from moorage.workspace.scope import Scope
 

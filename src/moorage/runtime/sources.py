@@ -24,13 +24,13 @@ from moorage.root import Root
 from moorage.runtime.session import Session
 from moorage.workspace.errors import ToolError
 from moorage.workspace.files import open_regular
-from moorage.workspace.sandbox.layout import credential_paths
+from moorage.workspace.sandbox.credentials import credential_paths
 from moorage.workspace.textfile import sniff
 
 MAX_FILE_BYTES = 512 << 10  # more than any reader of these files keeps
 MAX_WALKED_FOLDERS = 100  # of rules, or of agent presets
 
-_AGENT_FOLDERS = (".agents", ".claude", ".codex", ".gemini", ".opencode")
+_AGENT_FOLDERS = (".agents", ".claude", ".codex", ".gemini", ".opencode", ".pi")
 _MAY_BE_SECRET = "it may hold credentials or Moorage's own files"
 _MEANT_FOR_AGENTS = re.compile(r"(?i)/(agents|claude|gemini)(\.local|\.override)?\.md$")
 _HOLDS_SECRETS = re.compile(
@@ -130,7 +130,7 @@ class Sources:
         raise ToolError(f"it leads out of the project. To use it, add the allow rule {rule}")
 
     def check_not_secret(self, path: str, real: str, *, is_user_content: bool) -> None:
-        """`is_user_content` exempts a file of the user's that Moorage, Codex or Gemini keeps beside its keys."""
+        """`is_user_content` exempts a file of the user's that Moorage or another agent keeps beside its keys."""
         self._check_name(path, real)
         if f"{real}/".startswith(self._private) and (not is_user_content or is_within(real, self._own)):
             raise ToolError(_MAY_BE_SECRET)

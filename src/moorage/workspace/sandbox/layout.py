@@ -18,24 +18,6 @@ RUN = Path("/run")
 _SOCKETS = Path("/proc/net/unix")
 # A row's last column, unless it is abstract, below /run, or a sandbox's own, which are hidden with the root.
 _SOCKET_NAME = re.compile(rb"(?m)^ *+(?:\S++ ++){7}(?!@|/run/|broker$|[\w-]*(?:berth|sandboxes)-\w+\.sock$)(.+)")
-_CREDENTIALS = """
-    .ssh .gnupg .aws .azure .kube .docker .netrc .git-credentials .npmrc .pypirc .pgpass .password-store .vault-token
-    .config/gcloud .config/gh .config/git/credentials .config/op .cargo/credentials.toml .terraform.d
-    .local/share/keyrings .local/share/python_keyring Library/Keychains .mozilla .config/google-chrome .config/chromium
-    .codex .claude/.credentials.json .claude.json .gemini .pi .local/share/opencode .local/share/moorage
-""".split()  # noqa: SIM905
-_CREDENTIAL_VARIABLES = (
-    "AWS_CONFIG_FILE",
-    "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE",
-    "AWS_SHARED_CREDENTIALS_FILE",
-    "AWS_WEB_IDENTITY_TOKEN_FILE",
-    "CLOUDSDK_CONFIG",
-    "DOCKER_CONFIG",
-    "GH_CONFIG_DIR",
-    "GNUPGHOME",
-    "GOOGLE_APPLICATION_CREDENTIALS",
-    "KUBECONFIG",
-)
 
 
 class Layout(Struct, frozen=True, kw_only=True):
@@ -84,13 +66,6 @@ def outermost(paths: Sequence[Path]) -> list[Path]:
     """Return the paths that lie below none of the others."""
     known = {path.parts for path in paths}
     return [path for path in paths if known.isdisjoint(path.parts[:end] for end in range(1, len(path.parts)))]
-
-
-def credential_paths(environment: Mapping[str, str]) -> tuple[Path, ...]:
-    homes = {environment.get("HOME", ""), os.path.expanduser("~")} - {""}  # noqa: PTH111
-    named = [path for name in _CREDENTIAL_VARIABLES for path in environment.get(name, "").split(":") if path[:1] == "/"]
-    usual = [f"{home}/{name}" for home in homes for name in _CREDENTIALS]
-    return tuple({Path(os.path.realpath(path)): None for path in [*usual, *named]})
 
 
 def build_layout(
