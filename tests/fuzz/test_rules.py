@@ -19,6 +19,7 @@ from tests.fuzz.inputs import MILLION, ODD_TEXT, fuzz, mutated, mutated_bytes, s
 RULE_FILES = {
     ".claude/settings.json": '{"permissions": {"deny": ["Read(./.env)", "WebFetch(domain:a)"], "ask": ["Bash(a:*)"]}}',
     ".codex/rules/a.rules": 'prefix_rule(pattern=["git", ["push", "pull"]], decision="forbidden")\n',
+    ".opencode/opencode.json": '{"permission": {"bash": {"rm *": "deny", "rm a": "allow"}, "read": {"a/*": "ask"}}}',
     ".gemini/settings.json": '{"tools": {"exclude": ["ShellTool(rm)"]}, "mcp": {"excluded": ["a"]}}',
     ".gemini/policies/a.toml": '[[rule]]\ntoolName = "run_shell_command"\ncommandPrefix = ["rm"]\ndecision = "deny"\n',
 }
@@ -46,6 +47,7 @@ def restrictions(home, name, data):
     path.write_bytes(data)
     found = Restrictions()
     found._read_agents(f"{home}/.claude", f"{home}/.codex", f"{home}/.gemini", ".")
+    found._read_opencode(f"{home}/.opencode")
     path.unlink()
     return found
 

@@ -64,6 +64,33 @@ prefix_rule(pattern=open("made", "w"), decision="forbidden")
     assert "the rule on line 5" in found.problems[0]
 
 
+@pytest.mark.parametrize(
+    ("permission", "deny", "ask"),
+    [
+        (
+            {"bash": {"*": "ask", "git *": "allow", "git push *": "deny", "rm *": "ask"}},
+            ["Bash(git push *)"],
+            ["Bash(rm *)"],
+        ),
+        ({"webfetch": "deny", "Edit": "DENY", "bash": "ask", "doom_loop": "deny"}, ["WebFetch", "Edit"], []),
+        ({"read": {"*.env": "deny", "*.env.*": "deny", "*.env.example": "allow"}}, ["Read(*.env)"], ["Read(*.env.*)"]),
+        ({"edit": {"$HOME/a/*": "deny", "src/*.lock": "deny"}}, ["Edit(~/a/**)", "Edit(src/**/*.lock)"], []),
+        ({"bash": {"rm *": "deny", "*": "allow"}}, [], []),
+        ({"bash": {"rm *": "deny", "rm ?": "allow"}}, [], ["Bash(rm *)"]),
+        ("allow", [], []),
+    ],
+)
+def test_opencode_s_last_matching_rule_wins(tmp_path, permission, deny, ask):
+    found = read(tmp_path, ".opencode/opencode.jsonc", f"// ours\n{json.dumps({'permission': permission})}")
+    assert (found.deny, found.ask, found.problems) == (deny, ask, [])
+
+
+def test_opencode_s_restrictions_without_an_equivalent_are_named(tmp_path):
+    permission = {"*": "deny", "webfetch": {"https://a.test/*": "deny"}, "bash": {"rm *": "never"}}
+    (problem,) = read(tmp_path, ".opencode/opencode.json", json.dumps({"permission": permission})).problems
+    assert problem.endswith(": * * (deny), webfetch https://a.test/* (deny), bash rm * (never).")
+
+
 def test_gemini_s_policies_and_excluded_tools_are_translated(tmp_path):
     policy = """
 rule = [

@@ -1,4 +1,4 @@
-"""Reads the settings of Claude Code and Codex that can widen what a session may do. Everything here blocks.
+"""Reads the settings of other agents that can widen what a session may do. Everything here blocks.
 
 Each such setting is a grant. One in a project's file holds only while the file has it and the user has trusted it. So
 a new grant waits for trust, a removed one ends at once, and neither disturbs the others.
@@ -18,11 +18,13 @@ from msgspec import Struct
 from moorage.config import claude_rules
 from moorage.config.claude_plugins import ClaudePlugin, find_plugin
 from moorage.config.loader import decode_text, read_bytes
+from moorage.config.opencode_rules import FILE_NAMES, unused_entries
 from moorage.config.other_agents import (
     SetupItem,
     agent_folder,
     entry_of,
     home_folder,
+    names_in,
     not_honoured,
     other_keys,
     read_settings,
@@ -48,8 +50,9 @@ CLAUDE_MODES: dict[str, Mode] = {
 _KNOWN = "$schema permissions sandbox env hooks disableAllHooks enabledPlugins disabledMcpjsonServers"
 _KNOWN_PERMISSIONS = "allow deny ask additionalDirectories defaultMode"
 _KNOWN_TO_CODEX = "hooks mcp_servers projects notice"
+_UNUSED_OF_PI = ("APPEND_SYSTEM.md", "SYSTEM.md", "extensions", "mcp.json", "models.json", "settings.json")
 _VARIABLE_NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
-_DECIDES_WHAT_IS_HIDDEN = re.compile(r"HOME|PWD|MOORAGE_\w*|CLAUDE_CONFIG_DIR|CODEX_HOME")
+_DECIDES_WHAT_IS_HIDDEN = re.compile(r"HOME|PWD|MOORAGE_\w*|CLAUDE_CONFIG_DIR|CODEX_HOME|PI_CODING_AGENT_DIR")
 _FOR_CLAUDE_ITSELF = re.compile(r"(ANTHROPIC|CLAUDE_CODE|DISABLE|MCP|BASH_(DEFAULT|MAX))_\w+|MAX_\w+_TOKENS")
 
 
@@ -108,6 +111,7 @@ class _SettingsReader:
                 self._read_folders(f"{level}/.claude", f"{level}/.codex", level)
         for folder in MANAGED_FOLDERS:
             self._read_claude(f"{folder}/managed-settings.json", None)
+        self._name_unused_settings()
         for grant in self._plugins.values():
             if grant.value == "on":
                 self._add_plugin(grant)
@@ -121,6 +125,16 @@ class _SettingsReader:
             self._found.items += not_honoured(path, other_keys(self._settings(path), _KNOWN_TO_CODEX))
             for path in files_in(f"{codex}/rules", ".rules"):
                 self._read_codex_rules(path)
+
+    def _name_unused_settings(self) -> None:
+        """Nothing in the settings of opencode or pi widens what a session may do here."""
+        for folder in (agent_folder(".opencode", self._environment), self._top, f"{self._top}/.opencode"):
+            for path in (f"{folder}/{name}" for name in FILE_NAMES):
+                settings = self._settings(path)
+                unused = other_keys(settings, "$schema permission") + unused_entries(entry_of(settings, "permission"))
+                self._found.items += not_honoured(path, unused)
+        for folder in (agent_folder(".pi", self._environment), f"{self._top}/.pi"):
+            self._found.items += not_honoured(folder, [name for name in names_in(folder) if name in _UNUSED_OF_PI])
 
     def _settings(self, path: str) -> dict[str, Any]:
         try:

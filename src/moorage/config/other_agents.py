@@ -41,6 +41,8 @@ def agent_folder(agent: str, environment: Mapping[str, str]) -> str:
     """Return the user's folder for an agent, such as `.claude`."""
     if agent == ".opencode":
         return f"{environment.get('XDG_CONFIG_HOME') or f'{home_folder(environment)}/.config'}/opencode"
+    if agent == ".pi":
+        return os.path.normpath(environment.get("PI_CODING_AGENT_DIR") or f"{home_folder(environment)}/.pi/agent")
     return os.path.normpath(environment.get(_MOVED_BY.get(agent, "")) or f"{home_folder(environment)}/{agent}")
 
 

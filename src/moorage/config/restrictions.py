@@ -1,4 +1,4 @@
-"""Reads deny and ask rules from a project's files and those of Claude Code, Codex and Gemini CLI. They need no trust.
+"""Reads deny and ask rules from a project's own files and from those of other agents. They need no trust.
 
 Each agent's rules are translated into ours. A restriction that cannot be translated is reported to the user as a
 problem. Everything here blocks.
@@ -14,6 +14,7 @@ from typing import Any, Literal, get_args
 
 from moorage.config.claude_rules import NO_SUCH_TOOL, tool_of, translate_rule
 from moorage.config.loader import MAX_CONFIG_BYTES, decode_text, normalize_setting
+from moorage.config.opencode_rules import FILE_NAMES, opencode_rules
 from moorage.config.other_agents import (
     SetupItem,
     agent_folder,
@@ -34,7 +35,7 @@ MAX_NAMED = 10  # how many rules one problem names
 
 Kind = Literal["deny", "ask"]
 
-_RESTRICTING = re.compile(r"(?i)permissions|deny|denied|exclude|core|decision|forbidden|prompt")
+_RESTRICTING = re.compile(r"(?i)permission|deny|denied|exclude|core|decision|forbidden|prompt")
 MANAGED_FOLDERS = ("/etc/claude-code", "/Library/Application Support/ClaudeCode")
 _CLAUDE_GRANTS = ("allow", "additionalDirectories", "defaultMode")
 _GEMINI_TOOLS = {
@@ -70,6 +71,7 @@ class Restrictions:
                 found._read(path, found._claude, ".")
         claude, codex, gemini = (agent_folder(agent, environment) for agent in (".claude", ".codex", ".gemini"))
         found._read_agents(claude, codex, gemini, claude)
+        found._read_opencode(agent_folder(".opencode", environment))
         return found
 
     @classmethod
@@ -82,6 +84,7 @@ class Restrictions:
             anchor = f"./{escape_pattern(str(cwd.relative_to(top)))}" if folder == cwd != top else "."
             if folder != home:
                 found._read_agents(f"{folder}/.claude", f"{folder}/.codex", f"{folder}/.gemini", anchor)
+                found._read_opencode(str(folder), f"{folder}/.opencode")
         return found
 
     def _read_agents(self, claude: str, codex: str, gemini: str, anchor: str) -> None:
@@ -92,6 +95,10 @@ class Restrictions:
         self._read(f"{gemini}/settings.json", self._gemini_settings, anchor)
         for path in files_in(f"{gemini}/policies", ".toml"):
             self._read(path, self._gemini_policy, anchor)
+
+    def _read_opencode(self, *folders: str) -> None:
+        for folder, name in product(folders, FILE_NAMES):
+            self._read(f"{folder}/{name}", self._opencode, ".")
 
     def _read(self, path: str, translate: Callable[[str, str], None], anchor: str) -> None:
         if not os.path.isfile(path):  # noqa: PTH113 (it never raises)
@@ -164,6 +171,13 @@ class Restrictions:
                 self._untranslated.append(rule)
             elif kind := self._kind_of(decision, rule):
                 self._add(kind, rule)
+
+    def _opencode(self, text: str, _: str) -> None:
+        for kind, rule in opencode_rules(entry_of(parse_json(without_comments(text)), "permission")):
+            if kind:
+                self._add(kind, rule)
+            else:
+                self._untranslated.append(rule)
 
     def _kind_of(self, decision: object, rule_name: str) -> Kind | None:
         """Return None for a decision that allows. An unknown one is reported, since it may be meant to restrict."""

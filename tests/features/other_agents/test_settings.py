@@ -201,8 +201,15 @@ def test_doctor_shows_what_was_found_and_names_what_is_not_honoured(rig, home):
     rig.file(home / ".codex/config.toml", 'approval_policy = "never"\n[mcp_servers.x]\ncommand = "x"\nrequired = true')
     rig.file(".claude/commands/fix.md", "---\neffort: high\n---\nFix.")
     rig.file(".claude/agents/critic.md", "---\nmemory: user\nskills: fix\n---\nCriticise.")
+    rig.file("opencode.json", '{"theme": "x", "permission": {"bash": {"ls *": "allow", "rm *": "deny"}}}')
+    rig.file(home / ".pi/agent/prompts/plan.md", "Plan.")
+    rig.file(home / ".pi/agent/extensions/guard.ts", "")
     shown = rig.cli("doctor")
     expected = [
+        "opencode.json: 1 deny rule (Bash(rm *)).",
+        "opencode.json: Not honoured: theme, permission bash ls * (allow).",
+        "~/.pi/agent/prompts: 1 command (plan).",
+        "~/.pi/agent: Not honoured: extensions.",
         "~/.claude/settings.json: 1 deny rule (Read(.env)).",
         "~/.claude/settings.json: Not honoured: statusLine, PowerShell.",
         ".claude/settings.json: not trusted yet: 1 plugin (a@b on); 1 hook (Stop: make).",

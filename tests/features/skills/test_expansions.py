@@ -3,6 +3,8 @@
 import pytest
 
 from moorage import protocol as p
+from moorage.features.skills.inventory import Skill
+from moorage.features.skills.rendering import SkillPlaceholders
 from moorage.testing import Call, Reply
 from tests.features.hooks.test_hooks import hook, lines
 from tests.features.mcp.support import trust
@@ -35,6 +37,20 @@ def test_geminis_forms_quote_their_arguments(rig, home, sent):
     rig.file(".gemini/commands/say.toml", 'prompt = "Said: !{echo {{args}}} @{a.md}"')
     sent(text="/say a; touch made")
     assert ("Said: a; touch made" in prompt(rig), "THE-NOTES" in prompt(rig)) == (True, True)
+
+
+def test_pi_s_instructions_skills_and_prompts_are_used(rig, home, sent):
+    rig.file(home / ".pi/agent/AGENTS.md", "MY-RULE")
+    rig.file(".pi/skills/knots/SKILL.md", "---\ndescription: TIES-KNOTS\n---\nTie.")
+    rig.file(home / ".pi/agent/prompts/say.md", "<$@|${1:-x}|${4:-none}|${@:-x}|${@:2}|${@:2:1}|${@:9}>")
+    request = sent(text="/say a 'b c' d")
+    assert "MY-RULE" in request and "TIES-KNOTS" in request
+    assert "<a b c d|a|none|a b c d|b c d|b c|>" in prompt(rig)
+
+
+def test_another_agent_s_command_keeps_the_shell_s_own_placeholders():
+    skill = Skill(name="run", source="/p/.claude/commands/run.md", body='$1 "$@" ${2:-x}')
+    assert SkillPlaceholders(skill, "a b", {}).fill(skill.body) == 'a "$@" ${2:-x}'
 
 
 def test_a_skill_that_the_model_loads_is_expanded_with_its_arguments(rig, home):

@@ -16,9 +16,10 @@ _AGENTS = {
     "Gemini CLI": r"/\.gemini/|/gemini\.md$",
     "Cursor": r"/\.cursor(/|rules$)",
     "Copilot": r"/\.github/",
-    "opencode": r"/\.?opencode/",
+    "opencode": r"/\.?opencode(/|\.jsonc?$)",
+    "pi": r"/\.pi(/|$)",
 }
-_FOLDER_OF_MANY = re.compile(r"(.*/(?:\.\w+|opencode|plugins/.+?)/[a-z]+)/.+\.(?:mdc?|toml)", re.IGNORECASE)
+_FOLDER_OF_MANY = re.compile(r"(.*/(?:\.pi/agent|\.\w+|opencode|plugins/.+?)/[a-z]+)/.+\.(?:mdc?|toml)", re.IGNORECASE)
 
 
 def summary(items: Iterable[SetupItem], environment: Mapping[str, str]) -> str | None:
@@ -53,7 +54,7 @@ def findings(items: Iterable[SetupItem], show: Callable[[str], str]) -> Iterator
 
 
 def _agent_of(source: str, environment: Mapping[str, str]) -> str | None:
-    for folder in (".claude", ".codex"):  # a variable may have moved them
+    for folder in (".claude", ".codex", ".pi"):  # a variable may have moved them
         source = source.replace(f"{agent_folder(folder, environment)}/", f"/{folder}/")
     end = "/".join(source.split("/")[-9:])
     last_matches = ((found.start(), name) for name, mark in _AGENTS.items() for found in re.finditer(mark, end, re.I))

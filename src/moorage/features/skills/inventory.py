@@ -32,7 +32,7 @@ MAX_BODY_CHARACTERS = 50_000
 STABLE_NS = 100_000_000  # a file younger than this could change again and keep its timestamps
 BUILT_IN = "built-in"
 
-_COMMAND_FOLDERS = {".codex": ("prompts",), ".opencode": ("commands", "command")}
+_COMMAND_FOLDERS = {".codex": ("prompts",), ".opencode": ("commands", "command"), ".pi": ("prompts",)}
 _KNOWN = """
     name description when-to-use argument-hint arguments disable-model-invocation user-invocable allowed-tools hooks
     model context agent subtask prompt license compatibility metadata version author tags

@@ -18,7 +18,10 @@ MAX_MATCHES = 10
 MAX_NAMED_FILES = 50
 MAX_WALKED_FOLDERS = 200
 
-_PLACEHOLDER = lazy_pattern(r"\$ARGUMENTS\[(\d{1,3})]|\$(\d)(?!\d|[.,]\d)|\$\{(\w+)}|\$([A-Za-z_][\w-]*)|\{\{args}}")
+_PLACEHOLDER = lazy_pattern(
+    r"\$ARGUMENTS\[(\d{1,3})]|\$(\d)(?!\d|[.,]\d)|\$\{(\w+)}|\$([A-Za-z_][\w-]*)|\{\{args}}"
+    r"|(?P<of_pi>\$@|\$\{(?P<which>@|\d{1,3}):-(?P<default>[^{}\n]*)}|\$\{@:(?P<start>\d{1,3})(?::(?P<count>\d{1,3}))?})"
+)
 EMBEDDED_COMMAND = lazy_pattern(
     r"(?<![^\s(:])!`(?P<inline>[^`\n]+)`|^```!\n(?P<block>(?:(?!```).*\n)+)```|!\{(?P<braced>(?:[^{}\n]|\{\{args}}|\{[^{}\n]*})+)}",
     re.MULTILINE,
@@ -103,6 +106,7 @@ class SkillPlaceholders:
             self._values["ARGUMENTS"] = arguments
         self._first = 0 if re.search(r"\$0(?!\d|[.,]\d)|\$ARGUMENTS\[", skill.body) else 1  # agents count from 0 or 1
         self._is_optional = arguments is not None and not skill.folder  # in a skill's script, $1 is the script's own
+        self._is_pi_prompt = self._is_optional and "/prompts/" in skill.source  # elsewhere these are a shell's
         self._room = MAX_FILLED_CHARACTERS
 
     def fill(self, text: str, *, quote: bool = False) -> str:
@@ -117,6 +121,8 @@ class SkillPlaceholders:
         return _PLACEHOLDER.sub(fitted, text)
 
     def _value(self, found: re.Match[str]) -> str:
+        if found["of_pi"]:
+            return self._value_of_pi(found) if self._is_pi_prompt else found[0]
         if number := found[1] or found[2]:
             index = int(number) - (0 if found[1] else self._first)
             if index < len(self._words):
@@ -125,6 +131,12 @@ class SkillPlaceholders:
         name = found[3] or found[4] or "ARGUMENTS"
         head = name if name in self._values else name.partition("-")[0]  # as in $NAME-notes.md
         return self._values[head] + name[len(head) :] if head in self._values else found[0]
+
+    def _value_of_pi(self, found: re.Match[str]) -> str:
+        is_one = found["which"] not in (None, "@")
+        start = max(int(found["which"] if is_one else found["start"] or 1), 1) - 1
+        count = 1 if is_one else int(found["count"] or len(self._words))
+        return " ".join(self._words[start : start + count]) or found["default"] or ""
 
 
 def _files(folder: str) -> list[str]:
