@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -30,6 +31,7 @@ def until(find, what="a condition"):
 
 
 def is_alive(pid):
+    assert pid, "the process was never found"
     if sys.platform == "linux":  # `ps` reads every process, which is too slow for a loop that polls
         try:
             return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[0] not in (b"Z", b"X")
@@ -37,6 +39,18 @@ def is_alive(pid):
             return False
     state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True).stdout.strip()
     return bool(state) and not state.startswith("Z")
+
+
+def outer_pid(pid, folder):
+    """The machine's pid of a process that works in this folder, from its pid in a sandbox. None if it has ended."""
+    if sys.platform != "linux":
+        return pid
+    for name in filter(str.isdigit, reversed(os.listdir("/proc"))):  # noqa: PTH208
+        with contextlib.suppress(OSError):
+            is_there = os.readlink(f"/proc/{name}/cwd") == str(folder)  # noqa: PTH115
+            if is_there and re.search(rf"(?m)^NSpid:.*\t{pid}$", Path(f"/proc/{name}/status").read_text()):
+                return int(name)
+    return None
 
 
 def files_holding(folder, text):
@@ -106,6 +120,7 @@ class Rig:
         self.client = BlockingClient(self.root)
         self.sessions = []
         self._children = []
+        self._pids = {}
         self.configure()
 
     def close(self):
@@ -202,8 +217,12 @@ class Rig:
         return path
 
     def started(self):
-        """The pid of a `gated` command, once it runs."""
-        return int(until(lambda: self.file("started").exists() and self.file("started").read_text(), "the command"))
+        """The machine's pid of a `gated` command, once it runs. It fails if the command has started twice."""
+        file = self.file("started")
+        pid = int(until(lambda: file.exists() and file.read_text(), "the command"))
+        if (start := (pid, file.stat().st_mtime_ns)) not in self._pids:  # a test may ask again after it has ended
+            self._pids[start] = outer_pid(pid, self.workspace)
+        return self._pids[start]
 
     def spawn(self, *words, program=BIN / "moorage", launcher=(), **options):
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
