@@ -21,11 +21,15 @@ def _boot_id() -> str | None:
         return None
 
 
+def _stat_fields(pid: int) -> list[bytes]:
+    return (_PROC / str(pid) / "stat").read_bytes().rpartition(b")")[2].split()
+
+
 def start_time(pid: int) -> str | None:
     """Return the process's start time, in a form that no other process with this pid has, or None if it is gone."""
     if boot := _boot_id():
         try:
-            fields = (_PROC / str(pid) / "stat").read_bytes().rpartition(b")")[2].split()
+            fields = _stat_fields(pid)
         except OSError:
             return None
         return f"{boot}/{int(fields[19])}"
@@ -53,6 +57,19 @@ def signal_other_groups(leader: int, number: int) -> None:
         with contextlib.suppress(ProcessLookupError, PermissionError):
             if os.getsid(pid) == leader and os.getpgid(pid) != leader:
                 os.kill(pid, number)
+
+
+def session_lives(leader: int) -> bool:
+    """Whether a process that `signal_session` would reach is still running."""
+    if not (pids := all_pids()):
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(leader, 0)
+            return True
+    for pid in pids:
+        with contextlib.suppress(OSError):
+            if os.getsid(pid) == leader and _stat_fields(pid)[0] != b"Z":
+                return True
+    return False
 
 
 def raise_descriptor_limit(wanted: int) -> int:

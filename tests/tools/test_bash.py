@@ -7,7 +7,10 @@ import pytest
 from moorage import protocol as p
 from moorage.keeper.command import MAX_FILE_BYTES
 from moorage.testing import Reply
-from tests.rig import bash, is_alive, until
+from tests.rig import bash, gated, is_alive, outer_pid, steps, until
+
+CHILDREN = ["sleep 60", "(trap '' TERM; sleep 60)", "timeout 60 sleep 60"]
+WITH_CHILDREN = "".join(f"{child} & echo $! >> pids; " for child in CHILDREN) + "trap '' TERM"
 
 
 def run(rig, command, **arguments):
@@ -30,7 +33,8 @@ def test_the_model_gets_the_output_and_the_status(rig, command, status, text):
 
 
 def test_a_command_that_dies_of_a_signal_says_so(rig):
-    assert "Killed by signal 9" in run(rig, "kill -9 $$").text
+    assert "Killed by signal 9" in rig.use("Bash", {"command": "kill -9 $$"}, mode="full").text
+    assert rig.use("Bash", {"command": "kill -9 $$"}, mode="auto").text == "[Exit status 137.]"  # as a shell says it
 
 
 def test_a_call_returns_when_the_shell_exits_and_its_background_child_goes_on(rig):
@@ -65,11 +69,26 @@ def test_the_rest_of_a_long_output_can_be_read_without_approval(rig):
     assert middle.text.startswith("50000\t50000\n")
 
 
-@pytest.mark.parametrize("child", ["sleep 60", "(trap '' TERM; sleep 60)", "timeout 60 sleep 60"])
-def test_a_time_limit_ends_everything_that_the_command_started(rig, child):
-    result = run(rig, f"{child} & echo $! > pid; trap '' TERM; sleep 60", timeout_ms=300)
+def test_a_stop_ends_everything_that_the_command_started(rig):
+    rig.start(steps(bash(f"{WITH_CHILDREN}; {gated()}")), mode="auto")
+    pids = [rig.started(), *(outer_pid(int(pid), rig.workspace) for pid in rig.file("pids").read_text().split())]
+    rig.stop()
+    until(lambda: not any(map(is_alive, pids)))
+
+
+def test_a_time_limit_does_so_too_with_no_sandbox(rig):
+    result = rig.use("Bash", {"command": f"{WITH_CHILDREN}; sleep 60", "timeout_ms": 500}, mode="full")
     assert "Timed out" in result.text
-    until(lambda: not is_alive(int(rig.file("pid").read_text())))
+    until(lambda: not any(map(is_alive, rig.file("pids").read_text().split())))
+
+
+@pytest.mark.parametrize("mode", ["auto", "full"])
+def test_a_stopped_command_has_time_to_clean_up_though_its_parent_dies_at_once(rig, mode):
+    rig.file("tidy.sh", f"trap 'sleep 0.05; echo tidied; exit' TERM; {gated()}")
+    rig.start(steps(bash("sh tidy.sh; echo never")), mode=mode)
+    rig.started()
+    rig.stop()
+    assert rig.events(p.ToolFinished)[0].text.endswith("tidied\n[Stopped before it finished.]")
 
 
 def test_a_command_gets_its_client_s_environment_anew_at_each_resume(own, tmp_path):
@@ -86,8 +105,9 @@ def test_a_command_longer_than_an_argument_may_be_runs(rig):
     assert run(rig, f"wc -c <<'END'\n{'x' * 300_000}\nEND").text.strip() == "300001"
 
 
-def test_a_workspace_that_is_gone_is_named(rig):
+@pytest.mark.parametrize("mode", ["auto", "full"])
+def test_a_workspace_that_is_gone_is_named(rig, mode):
     session = rig.session()
     shutil.rmtree(rig.workspace)
-    result = rig.use("Bash", {"command": "true"}, session=session)
+    result = rig.use("Bash", {"command": "true"}, session=session, mode=mode)
     assert "could not be started" in result.text and str(rig.workspace) in result.text

@@ -22,6 +22,7 @@ MAX_FILE_BYTES = 16 << 20
 UPDATE_BYTES = 4096
 UPDATE_SECONDS = 0.1
 KILL_AFTER_SECONDS = 1.0
+ENDING_POLL_SECONDS = 0.02
 READ_BYTES = 1 << 16
 MAX_PIPE_BYTES = 1 << 20
 
@@ -77,6 +78,7 @@ class RunningCommand:
         self.result: Json | None = None
         self._record = records / self.id
         self._ended_by: str | None = None
+        self._is_killed = False
         self._deadline: float = time.monotonic() + request["timeoutSeconds"]
         self._reported = 0
         self._update_at = time.monotonic() + UPDATE_SECONDS
@@ -107,6 +109,8 @@ class RunningCommand:
 
     @property
     def wake_at(self) -> float:
+        if self._process.returncode is not None:  # the exits of its other processes send the keeper no signal
+            return time.monotonic() + ENDING_POLL_SECONDS
         return min(self._deadline, self._update_at) if self._has_unreported_output else self._deadline
 
     @property
@@ -140,14 +144,21 @@ class RunningCommand:
 
     def tick(self, now: float) -> Json | None:
         """Enforce the time limit, and return the next message for the host, if one is due."""
-        if (status := self._process.poll()) is not None:
+        if (status := self._process.poll()) is not None and not self._is_cleaning_up():
             return self._finish(status)
         if now >= self._deadline and self._ended_by:
-            self._deadline = now + KILL_AFTER_SECONDS
+            self._deadline, self._is_killed = now + KILL_AFTER_SECONDS, True
             self.signal(signal.SIGKILL)
         elif now >= self._deadline:
             self.end("timeout")
         return self._update(now) if self._has_unreported_output and now >= self._update_at else None
+
+    def _is_cleaning_up(self) -> bool:
+        """A sandbox's wrapper or a shell dies of SIGTERM at once, and the processes below it still get their time."""
+        return self.is_ending and not self._is_killed and self._has_processes()
+
+    def _has_processes(self) -> bool:
+        return processes.session_lives(self.pid)
 
     def _record_output(self, data: bytes) -> None:
         if data:

@@ -177,6 +177,9 @@ class BackgroundCommand(RunningCommand):
         if self._size and number == signal.SIGTERM:  # an interactive shell ignores SIGTERM
             self.signal(signal.SIGHUP)
 
+    def _has_processes(self) -> bool:
+        return super()._has_processes() or bool(self._inner_session and processes.session_lives(self._inner_session))
+
     def _finish(self, status: int) -> Json:
         result = super()._finish(status)
         self._record.with_suffix(".inner").unlink(missing_ok=True)

@@ -230,7 +230,9 @@ class Sandboxes:
         prepare: Callable[[], _Prepared],
     ) -> tuple[_Prepared, list[str]]:
         """Prepare the launch again if its inputs have changed, and bring git's settings up to date. It blocks."""
-        folders = spec.guard.scope.folders
+        folders, cwd = spec.guard.scope.folders, spec.guard.scope.cwd
+        if not cwd.is_dir():
+            raise ToolError(f"it could not be started: the workspace {cwd} is gone")
         if not (
             prepared
             and prepared.spec == spec

@@ -258,6 +258,14 @@ def test_deleting_a_session_ends_its_jobs(rig):
     until(lambda: not is_alive(pid), "the job to end")
 
 
+def test_a_stopped_terminal_s_processes_have_time_to_clean_up_though_its_shell_dies_at_once(rig):
+    rig.file("tidy.sh", f"trap '' HUP; trap 'sleep 0.05; touch tidied; exit' TERM; {gated()}")
+    ref = start(rig, "sh tidy.sh; echo never", mode="auto", pty=True)
+    rig.started()
+    rig.use("StopBackgroundTask", {"ref": ref}, session=rig.sessions[-1])
+    assert rig.file("tidied").exists()
+
+
 def test_a_flood_is_capped_and_its_end_is_kept(rig):
     typed_by_a_person(rig, "yes | head -c 20000000; echo last")
     job = ended(rig)
