@@ -66,6 +66,14 @@ def test_a_hook_that_only_notifies_is_told_from_one_that_needs_the_workspace(pro
 
 
 @pytest.mark.parametrize(
+    ("command", "tells"), [("date >> log", True), ("cd app; date >> log", False), ("cd app; date >> ~/log", True)]
+)
+def test_in_a_subfolder_a_hook_that_may_write_there_needs_the_workspace(project, command, tells):
+    found, scripts, [top] = read(project, "Stop", command)
+    assert only_notifies(found, scripts, [top / "app"]) == tells
+
+
+@pytest.mark.parametrize(
     ("event", "command", "paths"),
     [
         ("PreToolUse", "sh check.sh notes.txt", ["check.sh", "lib/common.sh"]),

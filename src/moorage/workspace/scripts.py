@@ -61,9 +61,11 @@ class Scripts:
             self.has_other_languages = True
             self.written.append(None)
             return
+        changes_folder = any(form[0] in ("cd", "pushd") for form in forms)
         for program, *words in forms:
             if program == "<":
-                self.written += [] if words[0].isdigit() else [self._path(words[0], None)]
+                is_lost = changes_folder and not self._expanded(words[0]).startswith("/")
+                self.written += [] if words[0].isdigit() else [None if is_lost else self._path(words[0], None)]
                 continue
             if "/" in program or program.startswith("$"):
                 self._add(self._path(program, own), must_be_executable=True)
