@@ -1,4 +1,6 @@
 import re
+import sys
+import tempfile
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -296,6 +298,18 @@ def test_below_full_a_fetch_asks_first_and_a_redirect_is_checked_again(rig, site
     rig.answer(asked)
     rig.wait()
     assert says in rig.model.requests[-1].results[1] and site.hosts == ["127.0.0.1"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/shm")
+def test_in_a_folder_that_no_sandbox_can_show_reading_works_and_other_commands_ask(rig):
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+        Path(folder, "a.txt").write_text("found\n")
+        assert rig.use("Bash", {"command": "cat a.txt"}, session=rig.session(cwd=folder, mode="auto")).text == "found\n"
+        assert f"cannot show {folder}" in rig.events(p.HostWarning)[0].text
+        assert "found" in rig.use("Grep", {"pattern": "f"}, session=rig.sessions[-1]).text
+        rig.start([Reply(calls=[bash("touch b")]), "Done."], session=rig.sessions[-1])
+        rig.answer(rig.asked())
+        assert rig.wait().status == "completed" and Path(folder, "b").exists()
 
 
 def test_the_whole_file_system_is_neither_granted_nor_taken_for_a_sandboxed_workspace(rig):

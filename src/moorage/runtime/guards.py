@@ -15,6 +15,7 @@ from moorage.runtime.services import Services
 from moorage.tools.guard import Backend, Guard
 from moorage.workspace.repository import git_folders, nested_repositories
 from moorage.workspace.sandbox.credentials import credential_paths
+from moorage.workspace.sandbox.layout import SHARED_MEMORY, is_in
 from moorage.workspace.sandbox.packages import SettingsFile, settings_files
 from moorage.workspace.scope import Scope
 
@@ -35,9 +36,12 @@ async def find_sandbox_context(
 ) -> SandboxContext:
     root, cwd = services.root, Path(state.cwd)
     folders = (cwd, *map(Path, state.settings.add_dirs))
+    unseen = next((path for path in (*folders, root.path) if is_in(path, [SHARED_MEMORY])), None)
     backend, why = None, "Full mode has none."
     if state.settings.mode != "full" and Path("/") in folders:
         why = "The workspace is the whole file system."
+    elif state.settings.mode != "full" and unseen:
+        why = f"A sandbox has its own {SHARED_MEMORY}, so it cannot show {unseen}. Move that folder to get one."
     elif state.settings.mode != "full":
         backend, why = await services.sandboxes.find(environment, folders)
 

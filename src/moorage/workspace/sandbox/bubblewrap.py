@@ -11,7 +11,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from moorage.workspace.sandbox import inside
-from moorage.workspace.sandbox.layout import RUN, Layout, is_in, outermost
+from moorage.workspace.sandbox.layout import RUN, SHARED_MEMORY, Layout, is_in, outermost
 from moorage.workspace.scope import TMP
 
 TOOLS = RUN / "moorage"
@@ -59,7 +59,7 @@ class Bubblewrap(Struct, frozen=True):
         if not (self.python and layout.shows(Path(self.python))):
             return [*start, *_hide(sockets, []), "--"]
         scope = layout.scope
-        own = [RUN, Path("/dev/shm"), layout.cache, *([TMP] if scope.has_own_tmp and not scope.shared_tmp else [])]
+        own = [RUN, SHARED_MEMORY, layout.cache, *([TMP] if scope.has_own_tmp and not scope.shared_tmp else [])]
         options = [f"tasks={layout.max_tasks}", *(f"link={folder}" for folder in layout.git_copies)]
         options += [*(f"sockets={folder}" for folder in own), *(["network=host"] if with_network else [])]
         options += [f"cover={path}" for path in sockets]

@@ -14,6 +14,7 @@ from moorage.workspace.repository import controls, git_folders, open_git_folders
 from moorage.workspace.scope import TMP, Scope
 
 RUN = Path("/run")
+SHARED_MEMORY = Path("/dev/shm")
 
 _SOCKETS = Path("/proc/net/unix")
 # A row's last column, unless it is abstract, below /run, or a sandbox's own, which are hidden with the root.
