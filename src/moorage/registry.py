@@ -87,4 +87,5 @@ BUILT_INS = (
     BuiltIn("moorage.features.review.feature:Review", commands=("review", "revert"), section="review and undo"),
     BuiltIn("moorage.features.landing.feature:Landing", commands=("commit", "pr", "checks"), section="review and undo"),
     BuiltIn("moorage.runtime.checkpointing:Checkpointing"),
+    BuiltIn("moorage.runtime.caching:Caching"),
 )

@@ -23,6 +23,7 @@ class Root:
         self.config = config.expanduser().absolute() if config else self.path / "config.toml"
         self.registration = self.path / "registration.json"
         self.database = self.path / "data" / "log.db"
+        self.log_cache = self.path / "data" / "log.db-cache"  # it moves with `log.db*` when a backup is restored
         self.backups = self.path / "backups"
         self.secrets = self.path / "secrets"
         self.vault = vault or self.secrets / "vault.json"

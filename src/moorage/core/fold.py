@@ -42,6 +42,10 @@ def add_slice(kind: type[Slice]) -> None:
         _READERS.setdefault(event_type, []).append(kind)
 
 
+def slice_kinds() -> set[type[Slice]]:
+    return {kind for kinds in _READERS.values() for kind in kinds}
+
+
 def apply(state: SessionState, event: ev.Event) -> None:
     if event.seq != state.seq + 1:
         raise ValueError(f"event {event.seq} follows event {state.seq}")

@@ -23,7 +23,7 @@ KEPT_RESULT_CHARACTERS = 200  # a result this short is not worth hiding
 _NOTICE_TAG = re.compile(r"(?i)<(?=\s*/?\s*host-notice)")  # output quoted in a notice must not close the tag
 
 
-class Step(Struct, frozen=True):
+class Step(Struct, frozen=True, tag="step"):
     """One reply from the model, with the results of its calls so far, by call id.
 
     An `amendment` is sent with the last result. As a separate message, it would make some models drop their reasoning.

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from moorage.config.endpoint import Endpoint
 from moorage.core.ids import new_id
-from moorage.host.features import add_features, starting
+from moorage.host.features import BUILD, add_features, starting
 from moorage.keeper.link import KeeperLink
 from moorage.keeper.relay_link import Relays
 from moorage.providers.oauth import OAuthFlow
@@ -22,6 +22,7 @@ from moorage.runtime.model_catalog import ModelCatalog
 from moorage.runtime.recovery import Recovery
 from moorage.runtime.services import Services
 from moorage.runtime.sessions import LoadedSessions
+from moorage.store.cache import LogCache
 from moorage.store.database import Database, StoreError
 from moorage.store.environments import Environments
 from moorage.store.index import Index
@@ -41,16 +42,18 @@ class HostCore:
         database: Database,
         restart_argv: Sequence[str] | None,
         clock: Clock | None = None,
-        log: Callable[[Database], Log] = Log,
+        log: Callable[[Database, LogCache], Log] = Log,
     ) -> None:
         keeper, transport = KeeperLink(root, restart_argv), Transport()
         sandboxes = Sandboxes(root, keeper)
+        cache = LogCache(root.log_cache, BUILD)
         self.epoch = new_id()
         self.database = database
         self.services = Services(
             root=root,
             database=database,
-            log=log(database),
+            log=log(database, cache),
+            cache=cache,
             index=Index(database),
             environments=Environments(root.secrets),
             keeper=keeper,

@@ -15,6 +15,7 @@ from moorage.config.table import FEATURE_TABLES
 from moorage.core.codec import LOG_DECODER
 from moorage.core.fold import add_slice
 from moorage.core.values import FeatureEvent
+from moorage.host.build import build_of
 from moorage.protocol.schema import OPERATIONS
 from moorage.providers.formats import FEATURE_FORMATS, FORMATS
 from moorage.registry import BUILT_INS
@@ -120,3 +121,4 @@ for _plugin in sorted(entry_points(group=ENTRY_POINT_GROUP), key=lambda entry: e
         _PLUGIN_NAMES[_load(_plugin, f"plug-in {_plugin.name}")] = _plugin.name
     except Exception as error:
         FAILURES[_plugin.name] = [_not_loaded(error)]
+BUILD = build_of(FEATURES)  # now, since the files may be replaced while this host runs

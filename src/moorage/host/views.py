@@ -1,7 +1,7 @@
 """Serves sessions' items and slash commands.
 
-A session is projected from its log when it is first viewed, and its projector lasts while the session stays loaded.
-Only subscriptions feed it live, so a session that nobody views costs nothing. It is given only events that are on disk.
+A session is projected from its cache and its log when it is first viewed, and its projector lasts while the session
+stays loaded. Only subscriptions feed it live, and it is given only events that are on disk.
 """
 
 import asyncio
@@ -18,10 +18,10 @@ from moorage.core.text import mask
 from moorage.host.core import HostCore
 from moorage.host.record_handlers import secrets_for_export
 from moorage.host.subscription import CATCH_UP_BYTES, Outbox, SessionSubscription
+from moorage.runtime.caching import Caching
 from moorage.runtime.handlers import handles
 from moorage.runtime.session import Session
 from moorage.store.packing import DamagedRowError
-from moorage.tools.loader import LoadTools
 from moorage.view.commands import COMMANDS
 from moorage.view.markdown import as_markdown
 from moorage.view.projector import Projector
@@ -34,21 +34,22 @@ log = logging.getLogger(__name__)
 class Views:
     def __init__(self, core: HostCore) -> None:
         self._core = core
-        self._views = [view for feature in core.services.features if (view := feature.view())]
+        self._caching = core.services.feature(Caching)
+        self._views = self._caching.views
         self._commands = (*COMMANDS, *SESSION_COMMANDS, *(command for view in self._views for command in view.commands))
-        self._styles = {tool.name: tool.style for tool in core.services.toolbox.tools.values()}
-        self._styles[LoadTools.name] = LoadTools.style  # each turn has its own, so the toolbox does not hold it
         self._projectors: WeakKeyDictionary[Session, Projector] = WeakKeyDictionary()
 
     async def projector(self, session: Session) -> Projector:
         """The session's projector. It has every stored event until the caller next waits."""
         if (projector := self._projectors.get(session)) is None:
-            projector = self._projectors[session] = Projector(session.state.id, self._views, self._styles)
+            projector = self._projectors.setdefault(session, await self._caching.cached_projector(session))
         try:
             while projector.seq < session.stored_seq:
                 await self._read_on(projector, session.state.id, session.stored_seq)
         except DamagedRowError as damage:
             raise MoorageError("damaged", f"The session's log is damaged: {damage}.") from None
+        if session.state.turn is None:
+            self._caching.refresh_soon(session, projector.seq)
         return projector
 
     @handles(op.ViewQuery)
@@ -85,7 +86,7 @@ class Views:
     async def _query_unloadable(self, request: op.ViewQuery, error: MoorageError) -> op.ViewUpdate:
         """Shows as much of the log as can be read."""
         info = await self._core.services.index.find(request.session_id)
-        projector = Projector(info.id, self._views, self._styles)
+        projector = self._caching.new_projector(info.id)
         for max_bytes in (CATCH_UP_BYTES, 0):  # a page that holds the damage is read again, an event at a time
             with contextlib.suppress(DamagedRowError, msgspec.DecodeError, ValueError, LookupError, AssertionError):
                 while projector.seq < info.last_seq:

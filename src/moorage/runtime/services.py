@@ -29,6 +29,7 @@ from moorage.runtime.credentials import Credentials
 from moorage.runtime.handlers import IdempotencyKey, OperationHandler
 from moorage.runtime.model_catalog import ModelCatalog
 from moorage.runtime.protocols import EngineProvider
+from moorage.store.cache import LogCache
 from moorage.store.database import Database
 from moorage.store.environments import Environments
 from moorage.store.index import Index
@@ -49,6 +50,7 @@ class Services:
     root: Root
     database: Database
     log: Log
+    cache: LogCache
     index: Index
     environments: Environments
     keeper: KeeperLink

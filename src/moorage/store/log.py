@@ -17,8 +17,10 @@ from moorage.core.codec import decode_event
 from moorage.core.errors import MoorageError
 from moorage.core.fold import apply
 from moorage.core.jobs import JobChanged
+from moorage.core.saved_state import decode_state
 from moorage.core.state import SessionState
 from moorage.core.values import Message, SessionInfo
+from moorage.store.cache import LogCache
 from moorage.store.database import Database, StoreError, Work
 from moorage.store.erasing import empty_wal, erase_in_steps
 from moorage.store.packing import DamagedRowError, get_blob, pack, pack_event, put_blob, unpack, unpack_event
@@ -68,14 +70,19 @@ class Commit(Struct, frozen=True, kw_only=True):
 
 
 class Log:
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, cache: LogCache) -> None:
         self._database = database
+        self._cache = cache
 
     async def commit(self, commit: Commit) -> None:
         await self._database.write(lambda db: write_commit(db, commit))
 
     async def load(self, session_id: str) -> SessionState:
-        return await self._database.read(lambda db: fold(db, session_id))
+        def load(db: apsw.Connection) -> SessionState:
+            cached = self._cache.read(db, session_id, lambda folded: decode_state(folded.state))
+            return fold_events(session_id, all_events(db, session_id, cached.seq if cached else 0), onto=cached)
+
+        return await self._database.read(load)
 
     async def load_through(self, session_id: str, turn_id: str) -> SessionState | None:
         """Return the state at the end of that turn, or of the turn that took that steer. None if it has not ended."""
@@ -197,21 +204,23 @@ def fold(db: apsw.Connection, session_id: str, until: Callable[[SessionState], b
     return fold_events(session_id, all_events(db, session_id), until)
 
 
-def all_events(db: apsw.Connection, session_id: str) -> Iterator[ev.Event]:
+def all_events(db: apsw.Connection, session_id: str, after: int = 0) -> Iterator[ev.Event]:
     key = session_key(db, session_id)
     last_seq = db.execute("SELECT last_seq FROM sessions WHERE key = ?", (key,)).get
-    return map(decode_event, events_between(db, key, 0, last_seq))
+    return map(decode_event, events_between(db, key, after, last_seq))
 
 
 def fold_events(
-    session_id: str, events: Iterator[ev.Event], until: Callable[[SessionState], bool] | None = None
+    session_id: str,
+    events: Iterator[ev.Event],
+    until: Callable[[SessionState], bool] | None = None,
+    onto: SessionState | None = None,
 ) -> SessionState:
+    """`onto` is the state before these events, if they are not the first."""
     done = 0
     try:
-        first = next(events, None)
-        if not isinstance(first, ev.SessionCreated) or first.seq != 1:
-            raise ValueError("it does not create the session")
-        state, done = SessionState.begin(session_id, first), 1
+        state = onto or _begin(session_id, next(events, None))
+        done = state.seq
         for event in events:
             apply(state, event)
             done += 1
@@ -220,6 +229,12 @@ def fold_events(
     except (ValueError, LookupError, AssertionError, msgspec.DecodeError) as error:
         raise DamagedRowError(f"event {done + 1} makes no sense ({error})") from None
     return state
+
+
+def _begin(session_id: str, first: ev.Event | None) -> SessionState:
+    if not isinstance(first, ev.SessionCreated) or first.seq != 1:
+        raise ValueError("it does not create the session")
+    return SessionState.begin(session_id, first)
 
 
 def events_between(db: apsw.Connection, key: int, after: int, through: int) -> Iterator[bytes]:

@@ -9,11 +9,14 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import TypeVar
 
+import msgspec
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from moorage.core import events as ev
 from moorage.core.attachments import split_files
 from moorage.core.fold import apply
+from moorage.core.saved_state import decode_state, encode_state
 from moorage.core.state import SessionState, Turn
 from moorage.core.text import head_and_tail
 from moorage.core.values import PROMPT_ORIGINS, Message
@@ -45,10 +48,20 @@ _PLAIN_CALL = CallStyle()
 log = logging.getLogger(__name__)
 
 
+class _Shown(Struct):
+    """All that a projector has gathered from the events, apart from its state."""
+
+    sources: str  # the views and styles that it used
+    transcript: Transcript = field(default_factory=Transcript)
+    reply: str | None = None  # the id of the item that the next assistant message fills
+    turn_started_at: float = 0.0
+    context_tokens: int = 0
+    undone: dict[str, None] = {}
+
+
 class Projector:
     def __init__(self, session_id: str, views: Sequence[FeatureView], styles: Mapping[str, CallStyle]) -> None:
         self.seq = 0
-        self.transcript = Transcript()
         self._session_id = session_id
         self._views = views
         self._styles = {**calls.OUTSIDE_STYLES, **styles}
@@ -61,11 +74,26 @@ class Projector:
             *(partial(self._project_feature, view) for view in with_items),
         )
         self._state: SessionState
-        self._reply: str | None = None  # the id of the item that the next assistant message fills
-        self._turn_started_at = 0.0
-        self._context_tokens = 0
-        self._undone: dict[str, None] = {}
+        self._shown = _Shown(sources=repr(([type(view) for view in views], self._styles)))
         self._summary = ViewUpdate(seq=0)
+
+    @property
+    def transcript(self) -> Transcript:
+        return self._shown.transcript
+
+    def save(self) -> tuple[bytes, bytes]:
+        """Return the state and the view as JSON. It raises if `restore` would not give them back, or in a turn."""
+        view = msgspec.json.encode(self._shown)
+        if msgspec.json.decode(view, type=_Shown) != self._shown:
+            raise ValueError("an item changes when it is stored as JSON")
+        return encode_state(self._state), view
+
+    def restore(self, state: bytes, view: bytes) -> None:
+        """Go on from what `save` returned, unless other views or styles made that. If it raises, nothing changes."""
+        shown = msgspec.json.decode(view, type=_Shown)
+        if shown.sources == self._shown.sources:
+            self._state, self._shown = decode_state(state), shown
+            self.seq = self._state.seq
 
     def apply(self, event: ev.Event) -> None:
         if isinstance(event, ev.SessionCreated):
@@ -114,7 +142,7 @@ class Projector:
                 panels=tuple(replace(panel, rows=panel.rows[:MAX_PANEL_ROWS]) for panel in panels),
                 prompts=tuple(self._prompt(asked.id) for asked in state.open_interactions),
                 queue=tuple(map(_queued, queued[-MAX_QUEUED_MESSAGES:])),
-                undone=tuple(self._undone),
+                undone=tuple(self._shown.undone),
             )
         return self._summary
 
@@ -127,13 +155,13 @@ class Projector:
         if channel == "output":
             return delta(item_id=calls.call_item_id(stream_id)) if turn and stream_id in turn.calls else None
         is_reply = turn and turn.request and stream_id not in self._state.side_requests
-        return delta(item_id=self._reply) if self._reply and is_reply else None
+        return delta(item_id=self._shown.reply) if self._shown.reply and is_reply else None
 
     def _project_turn(self, event: ev.Event) -> None:
         put = partial(self.transcript.put, event=event)
         match event:
             case ev.TurnStarted():
-                self._turn_started_at = event.at
+                self._shown.turn_started_at = event.at
                 put(TurnStartItem(turn_id=event.turn_id, number=self._state.turns_ended + 1, kind=event.kind))
             case ev.UserMessage():
                 put(self._message(event))
@@ -143,12 +171,12 @@ class Projector:
                 status = "cancelled" if answer is None else "allowed" if answer.allow else "denied"
                 put(replace(self._prompt(event.interaction_id), status=status))
             case ev.TurnUndone(is_redo=True):
-                self._undone.pop(event.turn_id, None)
+                self._shown.undone.pop(event.turn_id, None)
             case ev.TurnUndone():
-                self._undone[event.turn_id] = None
+                self._shown.undone[event.turn_id] = None
             case ev.TurnEnded():
                 self._drop_reply(event)
-                put(notices.turn_end(event, round(event.at - self._turn_started_at, 3)))
+                put(notices.turn_end(event, round(event.at - self._shown.turn_started_at, 3)))
             case _:
                 pass
 
@@ -156,12 +184,12 @@ class Projector:
         match event:
             case ev.ModelRequested(kind="main"):
                 self._open_reply(event, event)
-            case ev.ModelFinished() if event.request_id not in self._state.side_requests and self._reply:
-                self.transcript.remove(self._reply, event)  # a message in the same commit brings it back
+            case ev.ModelFinished() if event.request_id not in self._state.side_requests and self._shown.reply:
+                self.transcript.remove(self._shown.reply, event)  # a message in the same commit brings it back
                 if event.status == "ok" and event.usage:
-                    self._context_tokens = event.usage.prompt + event.usage.output
+                    self._shown.context_tokens = event.usage.prompt + event.usage.output
             case ev.HistoryCompacted() | ev.TurnUndone():
-                self._context_tokens = 0
+                self._shown.context_tokens = 0
             case ev.ModelRequested() if event.kind == "history_compact":
                 self._drop_reply(event)
             case ev.AssistantMessage():
@@ -184,17 +212,19 @@ class Projector:
 
     def _open_reply(self, request: ev.ModelRequested, event: ev.Event) -> None:
         self._drop_reply(event)
-        self._reply = self.transcript.put(ReplyItem(turn_id=request.turn_id, model=request.model, is_live=True), event)
+        self._shown.reply = self.transcript.put(
+            ReplyItem(turn_id=request.turn_id, model=request.model, is_live=True), event
+        )
 
     def _drop_reply(self, event: ev.Event) -> None:
-        if self._reply:
-            self.transcript.remove(self._reply, event)
-        self._reply = None
+        if self._shown.reply:
+            self.transcript.remove(self._shown.reply, event)
+        self._shown.reply = None
 
     def _replied(self, message: ev.AssistantMessage) -> None:
         if message.text.strip() or message.reasoning.strip():
             reply = ReplyItem(
-                id=self._reply or "",
+                id=self._shown.reply or "",
                 turn_id=message.turn_id,
                 model=message.model,
                 text=message.text,
@@ -202,7 +232,7 @@ class Projector:
                 has_calls=bool(message.calls),
             )
             self.transcript.put(reply, message)
-            self._reply = None
+            self._shown.reply = None
         self._drop_reply(message)
         for call in message.calls:
             style = self._styles.get(call.name, _PLAIN_CALL)
@@ -250,8 +280,8 @@ class Projector:
             activity=activity.text,
             until=activity.until,
             turn_id=turn.id if turn else None,
-            turn_started_at=self._turn_started_at if turn else None,
-            context_tokens=self._context_tokens,
+            turn_started_at=self._shown.turn_started_at if turn else None,
+            context_tokens=self._shown.context_tokens,
             cost=state.cost,
             shortfall=state.shortfall,
             outcome=state.outcome,

@@ -9,6 +9,7 @@ from functools import partial
 from itertools import takewhile
 
 import msgspec
+from msgspec import Struct
 from msgspec.structs import replace
 
 from moorage.core.events import Event
@@ -22,13 +23,12 @@ MAX_ARGUMENT_BYTES = 64_000
 POSITION_BITS = 16  # a position is its event's seq, and then the item's number among that event's
 
 
-class Transcript:
-    def __init__(self) -> None:
-        self._items: dict[str, Item] = {}  # the one that changed last comes last
-        self._order: list[str] = []
-        self._removed: set[str] = set()
-        self._first_written: dict[int, str] = {}  # by the seq of each event
-        self._last_position = 0
+class Transcript(Struct):
+    _items: dict[str, Item] = {}  # the one that changed last comes last
+    _order: list[str] = []
+    _removed: set[str] = set()
+    _first_written: dict[int, str] = {}  # by the seq of each event
+    _last_position: int = 0
 
     def __getitem__(self, item_id: str) -> Item:
         return self._items[item_id]

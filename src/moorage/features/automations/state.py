@@ -15,7 +15,7 @@ class RunCosts(Slice, frozen=True):
     reads = (TurnStarted,)
     earlier: dict[str, float] = field(default_factory=dict)  # by automation, without the current run
     current: str | None = None  # the automation that sent the latest prompt
-    cost_before: float = 0  # what the session had cost at that prompt
+    cost_before: float = 0.0  # what the session had cost at that prompt
 
     def apply(self, event: Event, state: SessionState) -> Self:
         assert isinstance(event, TurnStarted)
