@@ -87,7 +87,6 @@ def test_the_user_s_own_changes_to_the_config_meet_those_of_a_running_command(re
     repo.wait()
     assert outside(repo, "git config pull.ff; git config core.editor").split() == ["only", "mine"]
     assert repo.events(p.ToolFinished)[-1].text == "mine\n"
-    assert "core.editor" in repo.next_event(p.HostWarning).text
 
 
 @as_one_user
@@ -217,3 +216,33 @@ def test_tracked_files_that_a_rule_hides_are_neither_read_nor_committed_as_delet
     assert outside(repo, "git show --name-status --format=%s").split() == ["new", "A", "new", "A", "vendor/lib"], text
     repo.run("python3 -c \"open('ven' + 'dor/lib', 'w')\"")
     assert repo.file("vendor/lib").read_text() == "theirs\n"
+
+
+PLANT = r"printf '[core]\nfsmonitor = planted\n'"
+
+
+@as_one_user
+def test_the_config_stays_closed_to_a_running_command_after_the_user_s_git_has_rewritten_it(repo):
+    tries = f"{PLANT} >> .git/config; {PLANT} > .git/new; mv .git/new .git/config; rm .git/config"
+    repo.start(steps(bash(f"{gated()}; {tries}; git commit -qm mine --allow-empty"), "Done."), mode="auto")
+    repo.started()
+    outside(repo, "git config alias.s status; git branch x; git branch -qu x; git branch -m x y")
+    repo.file("go", "")
+    repo.wait()
+    assert "planted" not in repo.file(".git/config").read_text() and not repo.file(".git/config").is_symlink()
+    assert outside(repo, "git config alias.s; git log -1 --format=%s").split() == ["status", "mine"]
+    assert not repo.file(".git/moorage").exists()
+
+
+@as_one_user
+def test_a_config_that_another_program_replaces_ends_the_processes_and_loses_its_new_risky_settings(repo):
+    repo.start(steps(bash(f"{gated()}; touch survived"), "Done."), mode="auto")
+    repo.started()
+    outside(repo, rf"{{ cat .git/config; {PLANT}; printf '[pull]\nff = only\n'; }} > new; mv new .git/config")
+    repo.wait()
+    assert outside(repo, "git config pull.ff; git config core.fsmonitor || :") == "only"
+    [rejected] = repo.file(".git").glob("config.rejected-*")
+    text = repo.events(p.ToolFinished)[0].text
+    assert "planted" in rejected.read_text() and "core.fsmonitor" in text and rejected.name in text
+    assert not repo.file("survived").exists()
+    assert repo.run("git commit -qm next --allow-empty; git config pull.ff") == "only\n"

@@ -25,13 +25,13 @@ from moorage.root import Root
 from moorage.tools import sandbox_setup as setup
 from moorage.tools.guard import Backend, Guard
 from moorage.tools.sandbox_processes import SandboxGoneError, SandboxLink, SandboxProcesses
-from moorage.workspace.errors import ToolError, first_few
+from moorage.workspace.errors import ToolError
 from moorage.workspace.git import Git, git_program
 from moorage.workspace.programs import trusted_program, without_loader_variables
 from moorage.workspace.repository import configured_folders
-from moorage.workspace.sandbox import stand_ins
+from moorage.workspace.sandbox import config_link, stand_ins
 from moorage.workspace.sandbox.bubblewrap import Bubblewrap
-from moorage.workspace.sandbox.git_settings import GitSettings, SyncResult, add_lfs_hooks
+from moorage.workspace.sandbox.git_settings import GitSettings, add_lfs_hooks, named
 from moorage.workspace.sandbox.layout import (
     Layout,
     build_layout,
@@ -77,6 +77,7 @@ class _Prepared(Struct, frozen=True):
     is_for_readers: bool
     policy: SandboxPolicy
     git_folders: list[Path]
+    mounts_on_links: bool
     watched: list[str]
     found: object
 
@@ -140,17 +141,18 @@ class Sandboxes:
             link = await self.processes.open(session_id, backend)
             known = self._prepared.setdefault(link, {})
             prepare = partial(self._prepare, session_id, backend, spec, link, only_reads=only_reads)
-            prepared, appeared = await asyncio.to_thread(
+            prepared = await asyncio.to_thread(
                 self._before_command, session_id, spec, command, known.get(only_reads), prepare
             )
             known[only_reads] = prepared
-            self._report_new_settings(session_id, appeared)
             link.set_policy(prepared.policy)
             git_folders = list(map(str, prepared.git_folders))
-            enter = {"type": "enter", "key": key, "command": command[:MAX_SHOWN_CHARACTERS], "gitFolders": git_folders}
+            shown = command[:MAX_SHOWN_CHARACTERS]
+            enter: dict[str, object] = {"type": "enter", "key": key, "command": shown, "gitFolders": git_folders}
+            enter |= {"isOffline": prepared.is_for_readers, "mountsOnLinks": prepared.mounts_on_links}
             launch = prepared.launch
             with contextlib.suppress(SandboxGoneError):
-                if error := await link.call(enter | {"isOffline": prepared.is_for_readers}):
+                if error := await link.call(enter):
                     raise ToolError(f"its sandbox could not be prepared: {error}")
                 return replace(launch, environment=for_pnpm(launch.environment)) if "pnpm" in command else launch
         raise ToolError("its sandbox ended as it started")
@@ -185,17 +187,11 @@ class Sandboxes:
         if not self._git_settings(session_id).has_copies:
             return []
         try:
-            outcome = await asyncio.to_thread(self._sync_git_settings, session_id, folders, opens_hooks=opens_hooks)
+            refused = await asyncio.to_thread(self._sync_git_settings, session_id, folders, opens_hooks=opens_hooks)
         except (ToolError, OSError) as error:
             return self._report(session_id, [f"could not save git's settings ({error})"])
-        self._report_new_settings(session_id, outcome.appeared)
-        text = f"did not save these git settings, which could make git run programs: {_named(outcome.refused)}"
-        return self._report(session_id, [text] if outcome.refused else [])
-
-    def _report_new_settings(self, session_id: str, settings: list[str]) -> None:
-        """Warn of new risky settings. The user's git replaces its config, which unmounts it for a running process."""
-        text = f"saw {_named(settings)} set in git's config while a process ran. If that was not you, remove it"
-        self._report(session_id, [text] if settings else [])
+        text = f"did not save these git settings, which could make git run programs: {named(refused)}"
+        return self._report(session_id, [text] if refused else [])
 
     def _report(self, session_id: str, texts: list[str]) -> list[str]:
         if listener := self.processes.listener:
@@ -217,7 +213,7 @@ class Sandboxes:
     def _git_settings(self, session_id: str) -> GitSettings:
         return GitSettings(self._root.sandbox_folder(session_id) / "git")
 
-    def _sync_git_settings(self, session_id: str, folders: Sequence[Path], *, opens_hooks: bool = False) -> SyncResult:
+    def _sync_git_settings(self, session_id: str, folders: Sequence[Path], *, opens_hooks: bool = False) -> list[str]:
         with self._git_settings_lock:
             return self._git_settings(session_id).sync(lambda: _git(folders), folders, opens_hooks=opens_hooks)
 
@@ -228,7 +224,7 @@ class Sandboxes:
         command: str,
         prepared: _Prepared | None,
         prepare: Callable[[], _Prepared],
-    ) -> tuple[_Prepared, list[str]]:
+    ) -> _Prepared:
         """Prepare the launch again if its inputs have changed, and bring git's settings up to date. It blocks."""
         folders, cwd = spec.guard.scope.folders, spec.guard.scope.cwd
         if not cwd.is_dir():
@@ -239,12 +235,12 @@ class Sandboxes:
             and layout_fingerprint(prepared.watched, with_sockets=not prepared.is_for_readers) == prepared.found
         ):
             prepared = prepare()
-        appeared = self._sync_git_settings(session_id, folders).appeared if prepared.git_folders else []
+        if prepared.git_folders:
+            self._sync_git_settings(session_id, folders)
         if "git" in command and trusted_program("git-lfs", spec.outer, folders):
             git = replace(_git(folders), variables={"PATH": prepared.policy["environment"].get("PATH", os.defpath)})
             add_lfs_hooks(git, prepared.git_folders, is_wanted="git lfs" in command)
-        was_in_use = bool(appeared) and any((folder / "commondir").exists() for folder in prepared.git_folders)
-        return prepared, appeared if was_in_use else []
+        return prepared
 
     def _prepare(
         self, session_id: str, backend: Backend, spec: SandboxSpec, link: SandboxLink, *, only_reads: bool
@@ -288,7 +284,8 @@ class Sandboxes:
         # Any new file could match a deny rule, so mounts that depend on such rules are never cached.
         is_cacheable = not (patterns(guard.rules.deny, "Read") or patterns(guard.rules.deny, "Edit"))
         held = list(layout.git_copies) if backend.shows_copies else []
-        return _Prepared(spec, launch, is_for_readers, policy, held, watched, found if is_cacheable else None)
+        on_links = isinstance(backend, Bubblewrap) and backend.mounts_on_links(layout)
+        return _Prepared(spec, launch, is_for_readers, policy, held, on_links, watched, found if is_cacheable else None)
 
     def _for_any_command(self, session_id: str, backend: Backend, layout: Layout) -> Layout:
         """Add what a command that may do anything needs: git's helpers and copies, and the sockets to hide."""
@@ -298,6 +295,11 @@ class Sandboxes:
         with self._git_settings_lock:
             settings.add(git_folders if backend.shows_copies else ())
         git_copies = {folder: settings.copy_of(folder) for folder in git_folders}
+        if isinstance(backend, Bubblewrap):
+            # Whether a config is a link is settled only as the command enters. `confine.py` closes either kind.
+            configs = [folder / "config" for folder in git_folders if config_link.read_config(folder) is not None]
+            others = [path for path in layout.protected if path not in configs]
+            layout = replace(layout, protected=others if backend.mounts_on_links(layout) else [*others, *configs])
         return replace(layout, git_copies=git_copies, sockets=outside_sockets(scope.cwd))
 
     async def _run(self, argv: list[str]) -> str:
@@ -321,10 +323,6 @@ def prefixed_launch(prefix: list[str], variables: Mapping[str, str]) -> CommandL
     outer = without_loader_variables(variables)
     inner = [f"{name}={value}" for name, value in variables.items() if name not in outer]
     return CommandLaunch([*prefix, "/usr/bin/env", *inner] if inner else prefix, outer)
-
-
-def _named(settings: list[str]) -> str:
-    return first_few([one_line(key, 100) for key in settings])
 
 
 def _git(folders: Sequence[Path]) -> Git:

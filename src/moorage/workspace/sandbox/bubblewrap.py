@@ -53,10 +53,14 @@ class Bubblewrap(Struct, frozen=True):
         """Return the prefix for a program that has namespaces of its own, and so no network. It ends with the host."""
         return self._confine([*self.holder(), "--cap-add", "ALL"], layout, with_network=False)
 
+    def mounts_on_links(self, layout: Layout) -> bool:
+        """Whether `confine.py` can run. Unlike bwrap, it can mount something on a link."""
+        return bool(self.python and layout.shows(Path(self.python)))
+
     def _confine(self, enter: list[str], layout: Layout, *, with_network: bool) -> list[str]:
         start = [*enter, *self._inner(), *_mounts(layout), "--chdir", str(layout.scope.cwd)]
         sockets = _visible(layout, [path for path in layout.sockets if not is_in(path.parent, layout.hidden)])
-        if not (self.python and layout.shows(Path(self.python))):
+        if not (self.python and self.mounts_on_links(layout)):
             return [*start, *_hide(sockets, []), "--"]
         scope = layout.scope
         own = [RUN, SHARED_MEMORY, layout.cache, *([TMP] if scope.has_own_tmp and not scope.shared_tmp else [])]

@@ -9,23 +9,30 @@ import hashlib
 import os
 import re
 import shutil
-import stat
 import tempfile
-import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
-from moorage.workspace.errors import ToolError
-from moorage.workspace.git import Git
+from moorage.core.text import one_line
+from moorage.workspace.errors import ToolError, first_few
+from moorage.workspace.git import Git, git_program
+from moorage.workspace.sandbox.config_link import (
+    KEPT,
+    is_linked,
+    locked,
+    read_config,
+    read_file,
+    real_config,
+    replace_with,
+)
 
-MAX_CONFIG_BYTES = 1 << 20
 MAX_CHANGED_SETTINGS = 200
-LOCK_SECONDS = 1  # for the user's own git to finish a write
+WRITE_TRIES = 5
 STALE_LOCK_SECONDS = 5
 
 Settings = dict[str, list[str]]
 
+_UNREADABLE = "a config that git cannot read"
 _PLAIN = re.compile(
     r"""(user|author|committer)\.(name|email) | user\.useconfigonly
     | branch\..+\.(merge|rebase|description|vscode-merge-base|gh-merge-base) | branch\.(autosetup\w+|sort)
@@ -59,13 +66,6 @@ def is_harmless(key: str, values: Sequence[str], is_changeable: Callable[[str], 
     return bool(_PLAIN.fullmatch(key)) or list(values) == [_LFS_FILTER.get(key)]
 
 
-class SyncResult(NamedTuple):
-    """The risky settings that were `refused` from a copy, and those that newly `appeared` in the real config."""
-
-    refused: list[str]
-    appeared: list[str]
-
-
 class GitSettings:
     """`home` holds a folder for each copy and, where commands cannot reach it, the config that it was made from."""
 
@@ -85,58 +85,86 @@ class GitSettings:
             if not (base := self.copy_of(folder).with_suffix(".base")).exists():
                 base.write_bytes(bytes(folder) + b"\0")
 
-    def sync(self, git: Callable[[], Git], writable: Sequence[Path], *, opens_hooks: bool = False) -> SyncResult:
-        outcome = SyncResult([], [])
+    def sync(self, git: Callable[[], Git], writable: Sequence[Path], *, opens_hooks: bool = False) -> list[str]:
+        """Return the risky settings that were refused."""
+        refused: list[str] = []
         for base_file in self._home.glob("*.base"):
             name, _, base = base_file.read_bytes().partition(b"\0")
             folder, copy = Path(os.fsdecode(name)), base_file.with_suffix("")
-            changed, real = _read(copy / "config"), _read(folder / "config")
+            changed, real = read_file(copy / "config"), read_config(folder)
             if real is None or changed == base == real or os.path.realpath(folder) != str(folder):
                 continue
-            with contextlib.suppress(FileExistsError), _locked(copy / "config.lock", STALE_LOCK_SECONDS) as lock:
-                changed = _read(copy / "config")
-                if base and real != base:
-                    outcome.appeared.extend(self._appeared(git(), base, real))
+            with contextlib.suppress(FileExistsError), locked(copy / "config.lock", STALE_LOCK_SECONDS) as lock:
+                changed = read_file(copy / "config")
                 if changed is not None and changed != base:
-                    refused = self._copy_back(git(), folder, base, changed, writable, opens_hooks=opens_hooks)
-                    outcome.refused.extend(refused)
-                    real = _read(folder / "config") or real
+                    with tempfile.TemporaryDirectory(dir=self._home) as scratch:
+                        file = Path(scratch, "config")
+                        kept, risky = _sort_changes(
+                            git(), file, folder, base, changed, writable, opens_hooks=opens_hooks
+                        )
+                        if kept:
+                            _write(git(), folder, file, kept)
+                    refused += risky
+                    real = read_config(folder) or real
                 os.write(lock, real)
                 if (copy / "config").is_dir() and not (copy / "config").is_symlink():
                     shutil.rmtree(copy / "config")
                 (copy / "config.lock").replace(copy / "config")
                 base_file.write_bytes(name + b"\0" + real)
-        return outcome
+        return refused
 
-    def _appeared(self, git: Git, base: bytes, real: bytes) -> list[str]:
-        with contextlib.suppress(ToolError), tempfile.TemporaryDirectory(dir=self._home) as scratch:
-            old, new = (_parse(git, Path(scratch, "config"), content) for content in (base, real))
-            return [key for key in new if old.get(key) != new[key] and not is_harmless(key, new[key], lambda _: False)]
-        return []
 
-    def _copy_back(
-        self, git: Git, folder: Path, base: bytes, changed: bytes, writable: Sequence[Path], *, opens_hooks: bool
-    ) -> list[str]:
-        with tempfile.TemporaryDirectory(dir=self._home) as scratch:
-            file = Path(scratch, "config")
-            try:
-                old, new = (_parse(git, file, content) for content in (base, changed))
-            except ToolError:
-                return ["a config that git cannot read"]
-            keys = [key for key in new | old if old.get(key) != new.get(key)]
+def repair_config(folder: Path, writable: Sequence[Path]) -> str:
+    """Take the new risky settings out of a config that commands could write to. Return a sentence on them, if any."""
+    config, trusted = folder / "config", read_file(folder / KEPT)
+    if trusted is None or is_linked(folder):
+        return ""
+    found = read_file(config)
+    content, risky = trusted, [_UNREADABLE]
+    with contextlib.suppress(ToolError), tempfile.TemporaryDirectory(dir=folder / "moorage") as scratch:
+        if found is not None:
+            git, file = Git(git_program(*writable), Path("/")), Path(scratch, "config")
+            kept, refused = _sort_changes(git, file, folder, trusted, found, writable, opens_hooks=False)
+            content = _with_changes(git, file, trusted, kept) if refused else found
+            risky = refused
+    replace_with(folder, folder / KEPT, content)
+    if not risky and config.lstat().st_nlink == 1:  # under another name, a later command could write to it
+        return ""
+    rejected = folder / f"config.rejected-{os.urandom(4).hex()}"
+    if found is None and os.path.lexists(config):
+        config.rename(rejected)
+    replace_with(folder, config, content)
+    if risky and found is not None:
+        replace_with(folder, rejected, found)
+    saved = f". That version is in {rejected}" if os.path.lexists(rejected) else ""
+    return f"It undid these changes, which could make git run programs: {named(risky)}{saved}" if risky else ""
 
-            def is_changeable(path: str) -> bool:
-                if path == "." or (f"remote.{path}.url" in new and not _is_address(path, new)):
-                    return False
-                places = (os.path.abspath(folder.parent / path), os.path.realpath(folder.parent / path))  # noqa: PTH100
-                return any(Path(place).is_relative_to(top) for place in places for top in (*writable, folder))
 
-            def is_kept(key: str) -> bool:
-                return is_harmless(key, new.get(key, []), is_changeable) or (opens_hooks and key == "core.hookspath")
+def named(settings: Sequence[str]) -> str:
+    return first_few([one_line(key, 100) for key in settings])
 
-            if kept := list(filter(is_kept, keys))[:MAX_CHANGED_SETTINGS]:
-                _write(git, folder, file, {key: new.get(key, []) for key in kept})
-            return [key for key in keys if key not in kept]
+
+def _sort_changes(
+    git: Git, scratch: Path, folder: Path, base: bytes, changed: bytes, writable: Sequence[Path], *, opens_hooks: bool
+) -> tuple[Settings, list[str]]:
+    """Return the harmless changes from one config to another, and the keys of the others."""
+    try:
+        old, new = (_parse(git, scratch, content) for content in (base, changed))
+    except ToolError:
+        return {}, [_UNREADABLE]
+    keys = [key for key in new | old if old.get(key) != new.get(key)]
+
+    def is_changeable(path: str) -> bool:
+        if path == "." or (f"remote.{path}.url" in new and not _is_address(path, new)):
+            return False
+        places = (os.path.abspath(folder.parent / path), os.path.realpath(folder.parent / path))  # noqa: PTH100
+        return any(Path(place).is_relative_to(top) for place in places for top in (*writable, folder))
+
+    def is_kept(key: str) -> bool:
+        return is_harmless(key, new.get(key, []), is_changeable) or (opens_hooks and key == "core.hookspath")
+
+    kept = {key: new.get(key, []) for key in list(filter(is_kept, keys))[:MAX_CHANGED_SETTINGS]}
+    return kept, [key for key in keys if key not in kept]
 
 
 def add_lfs_hooks(git: Git, folders: Iterable[Path], *, is_wanted: bool) -> None:
@@ -171,57 +199,32 @@ def _parse(git: Git, file: Path, content: bytes) -> Settings:
     return settings
 
 
+def _with_changes(git: Git, scratch: Path, content: bytes, changes: Settings) -> bytes:
+    scratch.write_bytes(content)
+    for key, values in changes.items():
+        if len(values) == 1:
+            git.run("config", "--file", scratch, "--replace-all", "--", key, values[0])
+            continue
+        git.attempt("config", "--file", scratch, "--unset-all", "--", key)
+        for value in values:
+            git.run("config", "--file", scratch, "--add", "--", key, value)
+    return scratch.read_bytes()
+
+
 def _write(git: Git, folder: Path, scratch: Path, changes: Settings) -> None:
-    """Write in place, as a rename would lift every sandbox's read-only mount. The lock file holds a copy meanwhile."""
-    with _locked(folder / "config.lock", None) as lock:
-        scratch.write_bytes(_read(folder / "config") or b"")
-        for key, values in changes.items():
-            if len(values) == 1:
-                git.run("config", "--file", scratch, "--replace-all", "--", key, values[0])
-                continue
-            git.attempt("config", "--file", scratch, "--unset-all", "--", key)
-            for value in values:
-                git.run("config", "--file", scratch, "--add", "--", key, value)
-        content = scratch.read_bytes()
-        os.write(lock, content)
-        os.fsync(lock)
-        with os.fdopen(os.open(folder / "config", os.O_WRONLY | os.O_NOFOLLOW), "wb") as real:
-            length = os.fstat(real.fileno()).st_size
-            real.write(content.ljust(length, b"\n"))  # padded, so that no reader sees the old text's tail
-            real.truncate(len(content))
-            os.fsync(real.fileno())
-        (folder / "config.lock").unlink(missing_ok=True)
-
-
-@contextlib.contextmanager
-def _locked(path: Path, stale_after: float | None) -> Iterator[int]:
-    """Take git's lock file, or raise if another process keeps it. On success the block must remove or rename it."""
-    deadline = time.monotonic() + LOCK_SECONDS
-    while True:
-        try:
-            descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o644)
-            break
-        except FileExistsError:
-            with contextlib.suppress(OSError):
-                if stale_after and abs(time.time() - path.lstat().st_mtime) > stale_after:
-                    path.unlink()
-                    continue
-            if time.monotonic() > deadline:
-                raise
-            time.sleep(0.01)
-    try:
-        yield descriptor
-    except BaseException:
-        path.unlink(missing_ok=True)
-        raise
-    finally:
-        os.close(descriptor)
-
-
-def _read(path: Path) -> bytes | None:
-    """Return the content, or None unless the path is a regular file within the size limit."""
-    flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
-    with contextlib.suppress(OSError), os.fdopen(os.open(path, flags), "rb") as file:
-        info = os.fstat(file.fileno())
-        return file.read() if stat.S_ISREG(info.st_mode) and info.st_size <= MAX_CONFIG_BYTES else None
-    return None
+    """Write in place, as a rename could lift every sandbox's mount. The lock file holds a copy meanwhile."""
+    for _ in range(WRITE_TRIES):  # another session's sandbox may be adding or removing the link
+        config = real_config(folder)
+        with contextlib.suppress(FileNotFoundError), locked(lock_path := config.with_name("config.lock")) as lock:
+            if (before := read_file(config)) is not None and config == real_config(folder):
+                content = _with_changes(git, scratch, before, changes)
+                os.write(lock, content)
+                os.fsync(lock)
+                with os.fdopen(os.open(config, os.O_WRONLY | os.O_NOFOLLOW), "wb") as real:
+                    real.write(content.ljust(len(before), b"\n"))  # padded, so that no reader sees the old text's tail
+                    real.truncate(len(content))
+                    os.fsync(real.fileno())
+                lock_path.unlink(missing_ok=True)
+                return
+            lock_path.unlink()
+    raise ToolError(f"{folder / 'config'} keeps changing")

@@ -162,6 +162,17 @@ class Namespace:
         """Over a limit, kill the command with most processes, or the largest process. Return its key and a report."""
         return await asyncio.to_thread(self._enforce, max_processes, max_bytes) if self.exists else None
 
+    def kill_processes(self) -> bool:
+        """Kill every process inside, and return whether there was one. It blocks until they are gone."""
+        deadline = time.monotonic() + END_SECONDS
+        had_processes = False
+        while (names := self.processes()) and time.monotonic() < deadline:
+            had_processes = True
+            for name in names:
+                _kill(self._proc / name)
+            time.sleep(0.005)
+        return had_processes
+
     def _scan_ports(self) -> set[int]:
         return {_port(row[1]) for row in self._sockets() if row[3] == _LISTENING}
 

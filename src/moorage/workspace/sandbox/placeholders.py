@@ -1,9 +1,9 @@
 """Creates the placeholder files that a git folder needs while a sandbox uses it.
 
 A new `commondir` would make git read another config, and only a file that exists can be made read-only. So a
-`commondir` that points to its own folder is put there, with an empty `moorage` folder on which the session's copy of
-the config is mounted. Removing either would unmount it in every sandbox, so each sandbox holds a shared lock,
-and the last one to leave removes them. Holding and releasing block.
+`commondir` that points to its own folder is put there, with a `moorage` folder that keeps the real config, and on
+which the session's copy is mounted. Removing either would unmount it in every sandbox, so each sandbox holds a shared
+lock. The first one to come makes the config a link, and the last one to leave removes everything. Every method blocks.
 """
 
 import contextlib
@@ -15,44 +15,94 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from moorage.workspace.files import closing
+from moorage.workspace.sandbox import config_link
 
-TRIES = 200
+TRIES = 1000
 RETRY_SECONDS = 0.005
 
 _ITSELF = b"./\n"
+_PATH_ONLY = getattr(os, "O_PATH", 0)
 
 
 class Placeholders:
     def __init__(self) -> None:
         self._held: dict[Path, int] = {}
+        self._configs: dict[Path, int | None] = {}  # held open, so that no new file can get the same inode
 
     def __bool__(self) -> bool:
         return bool(self._held)
 
-    def hold(self, folders: Iterable[str]) -> None:
+    def hold(self, folders: Iterable[str], *, mounts_on_links: bool = False) -> None:
+        """`mounts_on_links` says whether the command's sandbox can close a config that is a link."""
         for folder in map(Path, folders):
             if folder in self._held and not _is_in_place(folder, self._held[folder]):
                 os.close(self._held.pop(folder))
+                self._forget_config(folder)
             if folder not in self._held:
-                self._held[folder] = _acquire(folder)
-            with contextlib.suppress(FileExistsError):
-                (folder / "moorage").mkdir()
-            if not stat.S_ISDIR((folder / "moorage").lstat().st_mode):
-                raise NotADirectoryError(f"{folder / 'moorage'} is in the way. Remove it")
+                self._held[folder] = _acquire(folder, mounts_on_links=mounts_on_links)
+            if folder not in self._configs:
+                self._note_config(folder)
+            _make_home(folder)
+            config_link.keep_copy(folder)
+            if not mounts_on_links and config_link.is_linked(folder):
+                raise OSError(f"it cannot protect {folder / 'config'} while another session runs a command there")
+
+    def take_replaced(self) -> list[Path]:
+        """Return the folders whose config has been replaced since the last call, which has opened it to commands."""
+        replaced = [
+            folder
+            for folder, config in self._configs.items()
+            if not _is_same(folder / "config", config) and _is_in_place(folder, self._held[folder])
+        ]
+        for folder in replaced:
+            self._note_config(folder)
+        return replaced
+
+    def _note_config(self, folder: Path) -> None:
+        try:
+            config = os.open(folder / "config", _PATH_ONLY | os.O_NOFOLLOW)
+        except FileNotFoundError:
+            config = None
+        self._forget_config(folder)
+        self._configs[folder] = config
+
+    def _forget_config(self, folder: Path) -> None:
+        if (config := self._configs.pop(folder, None)) is not None:
+            os.close(config)
 
     def release(self) -> None:
         while self._held:
             folder, descriptor = self._held.popitem()
+            self._forget_config(folder)
             with contextlib.suppress(OSError):
                 fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 if _is_in_place(folder, descriptor):
                     with contextlib.suppress(OSError):
-                        (folder / "moorage").rmdir()
+                        config_link.unlink(folder)
                     (folder / "commondir").unlink()
             os.close(descriptor)
 
 
-def _acquire(folder: Path) -> int:
+def _make_home(folder: Path) -> None:
+    with contextlib.suppress(FileExistsError):
+        (folder / "moorage").mkdir()
+        with contextlib.suppress(OSError):
+            config_link.copy_access(folder, folder / "moorage")
+    if not stat.S_ISDIR((folder / "moorage").lstat().st_mode):
+        raise NotADirectoryError(f"{folder / 'moorage'} is in the way. Remove it")
+
+
+def _arrange_config(folder: Path, *, mounts_on_links: bool) -> None:
+    """A sandbox that died may have left the link, or a copy that is out of date."""
+    if not (mounts_on_links and config_link.is_linked(folder)):
+        with contextlib.suppress(OSError):
+            config_link.unlink(folder)
+    _make_home(folder)
+    if mounts_on_links:
+        config_link.link(folder)
+
+
+def _acquire(folder: Path, *, mounts_on_links: bool) -> int:
     path, scratch = folder / "commondir", folder / f"commondir.{os.urandom(8).hex()}"
     for _ in range(TRIES):
         if not os.path.lexists(path):  # an empty file would break the user's git, so create it atomically
@@ -70,6 +120,10 @@ def _acquire(folder: Path) -> int:
                 path.unlink()
                 continue
             with closing(descriptor):
+                with contextlib.suppress(BlockingIOError):
+                    fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    if _is_in_place(folder, descriptor):
+                        _arrange_config(folder, mounts_on_links=mounts_on_links)
                 fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
                 if _is_in_place(folder, descriptor):
                     return os.dup(descriptor)
@@ -88,7 +142,13 @@ def _open_if_ours(path: Path) -> int | None:
 
 
 def _is_in_place(folder: Path, descriptor: int) -> bool:
+    return _is_same(folder / "commondir", descriptor)
+
+
+def _is_same(path: Path, descriptor: int | None) -> bool:
+    """Whether the path is this open file. With no descriptor, whether there is no such path."""
     try:
-        return os.path.samestat((folder / "commondir").lstat(), os.fstat(descriptor))
+        info = path.lstat()
     except OSError:
-        return False
+        return descriptor is None
+    return descriptor is not None and os.path.samestat(info, os.fstat(descriptor))

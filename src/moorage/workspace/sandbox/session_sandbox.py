@@ -33,6 +33,7 @@ from moorage.workspace.sandbox.proxy import SandboxProxy
 
 IDLE_SECONDS = 30
 IDLE_POLL_SECONDS = 2
+REPAIR_ROUNDS = 3
 START_SECONDS = 10  # a command that has entered has a process inside within this time
 
 
@@ -100,6 +101,7 @@ class SessionSandbox:
             await self._listeners.close()
             await self._namespace.end()
             async with self._placing:
+                await self._repair_configs()
                 await asyncio.to_thread(self._placeholders.release)
         finally:
             self._share.release()
@@ -129,10 +131,10 @@ class SessionSandbox:
                     self._channel.report(*ended)
         if self.was_in_use or had_been_in_use or self._ports.has_published:
             await self._ports.follow(policy["ports"], self._machine.recent)
+        await self._check_placeholders()
         if self.was_in_use:
             self._used_at = time.monotonic()
             return True
-        await self._release_placeholders()
         is_awaited = self._channel.host or not self._namespace.exists or not self._has_had_host
         return bool(is_awaited and time.monotonic() - self._used_at < IDLE_SECONDS) or self._is_in_use()
 
@@ -150,10 +152,27 @@ class SessionSandbox:
         records = Root(self.folder.parents[2]).commands
         return bool(self._starting) or any(records.glob(f"{self.folder.name}-*"))
 
-    async def _release_placeholders(self) -> None:
+    async def _check_placeholders(self) -> None:
+        """Repair any config that was replaced, and release the placeholders if no process is left."""
         async with self._placing:
-            if self._placeholders and not self._is_in_use():
-                await asyncio.to_thread(self._placeholders.release)
+            if self._placeholders:
+                was_idle = not self._is_in_use()
+                await self._repair_configs()
+                if was_idle and not self._is_in_use():
+                    await asyncio.to_thread(self._placeholders.release)
+
+    async def _repair_configs(self) -> None:
+        """A program other than git may replace a config in spite of its link, which opens it to running commands."""
+        for _ in range(REPAIR_ROUNDS if self._placeholders else 0):  # a repair replaces the config too
+            if not (folders := await asyncio.to_thread(self._placeholders.take_replaced)):
+                return
+            has_killed = not self.is_ending and await asyncio.to_thread(self._namespace.kill_processes)
+            for folder in folders:
+                undone = await asyncio.to_thread(_repair, folder, self._channel.policy["changeable"])
+                if has_killed or undone:
+                    act = "ended its processes, because" if has_killed else "found that"
+                    text = f"{act} another program replaced {folder / 'config'}, which let commands write to it"
+                    self._channel.report("", f"{text}. {undone}" if undone else text)
 
     def _report_no_room(self) -> None:
         self._channel.report("", "closed a connection, because the session had too many open")
@@ -195,7 +214,7 @@ class SessionSandbox:
                 self._starting.pop(message["key"], None)
                 async with self._enforcing:  # a command that was just killed must first get the report that says why
                     self._channel.leave(message["key"])
-                await self._release_placeholders()
+                await self._check_placeholders()
                 self._channel.send({"type": "reply", "id": message["id"], "problem": ""})
             case _:
                 pass
@@ -213,8 +232,19 @@ class SessionSandbox:
                 await self._logins.prepare()
             if message["gitFolders"]:
                 async with self._placing:
-                    await asyncio.to_thread(self._placeholders.hold, message["gitFolders"])
+                    await self._repair_configs()
+                    links = message.get("mountsOnLinks", False)
+                    await asyncio.to_thread(self._placeholders.hold, message["gitFolders"], mounts_on_links=links)
         except OSError as error:
             return str(error)
         self._starting[message["key"]] = time.monotonic()
         return ""
+
+
+def _repair(folder: Path, changeable: list[str]) -> str:
+    from moorage.workspace.sandbox.git_settings import repair_config  # it is large, and seldom needed
+
+    try:
+        return repair_config(folder, list(map(Path, changeable)))
+    except OSError as error:
+        return f"It could not check that file ({error.strerror}). Read it before you run git"

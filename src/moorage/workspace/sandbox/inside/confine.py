@@ -55,9 +55,16 @@ def _read(path: str) -> bytes:
 def _link_settings(folder: str) -> None:
     """Mount a link over git's config. Git replaces it by a rename, which fails on a mount point but follows a link."""
     tree = _call("syscall", _OPEN_TREE, _AT_FDCWD, b"/run/config-link", _CLONE_THE_LINK)
-    if tree >= 0:  # or else the config stays read-only
-        target = f"{folder}/config".encode(sys.getfilesystemencoding(), "surrogateescape")
-        _call("syscall", _MOVE_MOUNT, tree, b"", _AT_FDCWD, target, _FROM_DESCRIPTOR)
+    base = folder.encode(sys.getfilesystemencoding(), "surrogateescape")
+    if tree >= 0 and _call("syscall", _MOVE_MOUNT, tree, b"", _AT_FDCWD, base + b"/config", _FROM_DESCRIPTOR) == 0:
+        return
+    try:
+        config = posix.open(base + b"/config", _PATH_ONLY | posix.O_NOFOLLOW)
+    except FileNotFoundError:
+        return
+    # An older kernel can mount only the copy itself, which git then cannot change.
+    if _call("mount", base + b"/moorage/config", b"/proc/self/fd/%d" % config, None, _BIND, None):
+        sys.exit(f"The sandbox could not protect {folder}/config.")
 
 
 def _cover(socket: str) -> None:
