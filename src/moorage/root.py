@@ -12,6 +12,7 @@ import zlib
 from collections.abc import Mapping
 from pathlib import Path
 
+JOB_OBJECTS = "borrowed"  # in a fleet job's folder, a link to the git objects that its working copy borrows
 GATEWAY_PORT = 7420  # unless `serve` is given another
 MAX_SOCKET_PATH_BYTES = 100  # `sun_path` holds 104 bytes on macOS and 108 on Linux
 
@@ -30,6 +31,7 @@ class Root:
         self.outputs = self.path / "outputs"
         self.work = self.path / "work"
         self.checkpoints = self.path / "checkpoints"
+        self.fleet = self.path / "fleet"
         self.logs = self.path / "logs"
         self.run = self.path / "run"
         self.host_lock = self.run / "host.lock"

@@ -11,11 +11,12 @@ from moorage.config.connections import Connections
 from moorage.config.project import project_folder
 from moorage.core.rules import Rules
 from moorage.core.state import SessionState
+from moorage.root import JOB_OBJECTS
 from moorage.runtime.services import Services
 from moorage.tools.guard import Backend, Guard
 from moorage.workspace.repository import git_folders, nested_repositories
 from moorage.workspace.sandbox.credentials import credential_paths
-from moorage.workspace.sandbox.layout import SHARED_MEMORY, is_in
+from moorage.workspace.sandbox.layout import SHARED_MEMORY, is_in, outermost
 from moorage.workspace.sandbox.packages import SettingsFile, settings_files
 from moorage.workspace.scope import Scope
 
@@ -46,11 +47,14 @@ async def find_sandbox_context(
         backend, why = await services.sandboxes.find(environment, folders)
 
     def look() -> SandboxContext:
-        own = (root.path, *root.private_paths, root.spare_sockets)
+        fleet = Path(os.path.realpath(root.fleet))
+        own = (root.path, *root.private_paths, root.spare_sockets, fleet)
         settings = settings_files(environment) if backend else ()
         with_logins = [file.path for file in settings if file.has_logins and backend and backend.shows_copies]
         home = environment.get("HOME", "")
-        in_use = [*folders, *git_folders(cwd), *map(Path, [home, *os.get_exec_path(environment)])]
+        needed = [*folders, *git_folders(cwd)]
+        enclosing, enclosed = _job_enclosure(root.path, fleet, needed)
+        in_use = [*needed, *map(Path, [home, *os.get_exec_path(environment)])]
         has_own_tmp = backend is not None and backend.name == "bubblewrap" and Path("/tmp") not in folders
         scope = Scope(
             cwd=cwd,
@@ -67,11 +71,24 @@ async def find_sandbox_context(
             shared_tmp=tuple({Path(*path.parts[:3]) for path in in_use if path.parent.is_relative_to("/tmp")}),
             nested=tuple(path for folder in folders for path in nested_repositories(folder)) if backend else (),
             guarded=tuple(guarded),
+            enclosing=enclosing,
+            enclosed=enclosed,
         )
         project = str(project_folder(cwd))
         return SandboxContext(scope, project, services.projects.get(project).allow, backend, why, settings)
 
     return await asyncio.to_thread(look)
+
+
+def _job_enclosure(root: Path, fleet: Path, needed: Sequence[Path]) -> tuple[tuple[Path, ...], tuple[Path, ...]]:
+    """For a fleet job or its child agent, return the folders that it shares with other jobs, and its own parts."""
+    jobs = fleet / "jobs"
+    names = {path.parts[len(jobs.parts)] for path in needed if is_in(path.parent, [jobs])}
+    if not names:
+        return (), ()
+    borrowed = [Path(os.path.realpath(jobs / name / JOB_OBJECTS)) for name in sorted(names)]
+    enclosing = [folder for folder in outermost([root, fleet]) if any(is_in(path, [folder]) for path in needed)]
+    return tuple(enclosing), tuple(outermost([path for path in (*needed, *borrowed) if is_in(path, enclosing)]))
 
 
 def build_guard(state: SessionState, context: SandboxContext, connections: Connections) -> Guard:

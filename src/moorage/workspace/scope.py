@@ -29,7 +29,8 @@ class Scope(Struct, frozen=True, kw_only=True):
 
     With `has_own_tmp`, the session's /tmp is `temp`, except for the entries in `shared_tmp`. `nested` are the `.git`
     paths of repositories below the workspace. `guarded` are scripts that the host runs, so changing one needs an
-    approval.
+    approval. `enclosing` folders hold the workspace among those of others, so they are closed but for what is
+    `enclosed`.
     """
 
     cwd: Path
@@ -42,6 +43,8 @@ class Scope(Struct, frozen=True, kw_only=True):
     shared_tmp: tuple[Path, ...] = ()
     nested: tuple[Path, ...] = ()
     guarded: tuple[Path, ...] = ()
+    enclosing: tuple[Path, ...] = ()
+    enclosed: tuple[Path, ...] = ()
 
     def absolute(self, written: str, base: Path | None = None) -> Path:
         """Make a path absolute without following links."""
@@ -63,6 +66,9 @@ class Scope(Struct, frozen=True, kw_only=True):
     def holds(self, path: Path) -> bool:
         return any(map(path.is_relative_to, self.folders))
 
+    def is_of_others(self, path: Path) -> bool:
+        return any(map(path.is_relative_to, self.enclosing)) and not any(map(path.is_relative_to, self.enclosed))
+
     def show(self, path: Path) -> str:
         if self.temp and self.has_own_tmp and path.is_relative_to(self.temp):
             return clean(str(TMP / path.relative_to(self.temp)))
@@ -76,7 +82,8 @@ class Scope(Struct, frozen=True, kw_only=True):
 
     def barred(self, path: Path, *, writing: bool) -> str | None:
         """Return why a real path is closed even with an approval, or None if it is not."""
-        if not self._is_own(path, writing=writing) and any(map(path.is_relative_to, self.private)):
+        is_closed = any(map(path.is_relative_to, self.private)) or self.is_of_others(path)
+        if is_closed and not self._is_own(path, writing=writing):
             return f"{clean(str(path))} holds credentials or Moorage's own files."
         if writing and ".git" in map(str.lower, path.parts):
             return f"{self.show(path)} is one of git's own files, which can make git run commands."

@@ -15,6 +15,7 @@ from pathlib import Path
 from moorage.core.ids import new_id
 from moorage.frontends.fleet.disk import locked, remove
 from moorage.frontends.fleet.git import GitError, GitTimeoutError, git
+from moorage.root import JOB_OBJECTS
 
 SILENCE_SECONDS = 120  # how long a server may be silent while git reports progress
 MAX_NEW_BYTES = 256 << 20
@@ -108,9 +109,15 @@ class WorkingCopy:
         await git("clone", "--quiet", "--shared", "--no-checkout", "--template=", source, str(self.path), isolated=True)
         await git("checkout", "--quiet", "--detach", self.commit, cwd=self.path, isolated=True)
         self._objects.mkdir()
+        self.link_objects()
         shutil.copy2(self.path / ".git" / "index", self._index)
         if patch:
             await git("apply", "--whitespace=nowarn", cwd=self.path, isolated=True, given=patch)
+
+    def link_objects(self) -> None:
+        """Tell the sandbox which clone to show. It cannot go by git's `alternates`, which the agent can write."""
+        with contextlib.suppress(FileExistsError):
+            self.path.with_name(JOB_OBJECTS).symlink_to(self._clone.path / "objects")
 
     async def patch(self) -> bytes:
         """Return every change since the commit, whether or not the agent committed it, except in ignored files."""

@@ -54,6 +54,7 @@ class JobSession:
             try:
                 if record.is_at_or_past(trail.checkpoint):
                     session = cls(machine, job, folder, record)
+                    session._copy.link_objects()  # an earlier version may have begun the job
                     await session.catch_up()
                     await machine.host.call(p.SessionConfigure(session_id=record.session_id, mode=mode))
                     return session

@@ -43,14 +43,14 @@ async def serve(temporal: Temporal, args: WorkerArgs) -> None:
         Store(args.store)  # a bad address is refused now, and not at each job
     async with Client(root, surface="fleet") as host:
         await host.call(p.ConfigQuery())  # and so is a bad configuration
-        machine = Machine(temporal, host, root.path / "fleet", args.mode, args.store)
+        machine = Machine(temporal, host, root.fleet, args.mode, args.store)
         await _log_setup(machine, root)
         async with coordinator(temporal, args.queue, args.store):
             await Worker(machine, args).run()
 
 
 async def _log_setup(machine: Machine, root: Root) -> None:
-    asked = p.SessionPreview(cwd=str(root.path / "fleet"), mode=machine.mode, environment=machine.environment)
+    asked = p.SessionPreview(cwd=str(root.fleet), mode=machine.mode, environment=machine.environment)
     try:
         preview = await machine.host.call(asked)
     except MoorageError as error:

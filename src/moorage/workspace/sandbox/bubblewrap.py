@@ -5,14 +5,14 @@ children. Each command enters those with `nsenter`, and `bwrap` then gives it it
 """
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from msgspec import Struct
 
 from moorage.workspace.sandbox import inside
 from moorage.workspace.sandbox.layout import RUN, SHARED_MEMORY, Layout, is_in, outermost
-from moorage.workspace.scope import TMP
+from moorage.workspace.scope import TMP, Scope
 
 TOOLS = RUN / "moorage"
 _BARE = ("--unshare-user", "--cap-drop", "ALL", "--ro-bind", "/", "/")
@@ -60,6 +60,7 @@ class Bubblewrap(Struct, frozen=True):
     def _confine(self, enter: list[str], layout: Layout, *, with_network: bool) -> list[str]:
         start = [*enter, *self._inner(), *_mounts(layout), "--chdir", str(layout.scope.cwd)]
         sockets = _visible(layout, [path for path in layout.sockets if not is_in(path.parent, layout.hidden)])
+        sockets = [path for path in sockets if not layout.scope.is_of_others(path)]
         if not (self.python and self.mounts_on_links(layout)):
             return [*start, *_hide(sockets, []), "--"]
         scope = layout.scope
@@ -81,7 +82,7 @@ class Bubblewrap(Struct, frozen=True):
     def wrap_search(self, layout: Layout, folder: Path) -> list[str]:
         """Return the prefix for a search, which needs no sandbox process and sees the temp folder at its real path."""
         shown = [("--ro-bind-try", path) for path in (layout.scope.outputs, layout.scope.temp) if path]
-        hiding = _hide(layout.hidden, shown)
+        hiding = [*_enclose(layout.scope), *_hide(layout.hidden, shown)]
         alone = ("--unshare-net", "--unshare-pid", "--proc", "/proc", "--dev", "/dev", "--die-with-parent")
         return [self.bwrap, *_BARE, *alone, *hiding, "--chdir", str(folder), "--"]
 
@@ -126,8 +127,10 @@ def _mounts(layout: Layout) -> Iterator[str]:
     # A mount point cannot be renamed. Without these, moving a folder above a hidden path would reveal it next time.
     pinned = {folder for path in (*hidden, *guarded) if is_in(path, layout.writable) for folder in path.parents}
     pinned = {folder for folder in pinned if is_in(folder, layout.writable) and not is_in(folder, layout.protected)}
-    for path, is_writable in layout.layers(pinned):
-        yield from ("--bind" if is_writable else "--ro-bind-try", str(path), str(path))
+    layers = [layer for layer in layout.layers(pinned) if not scope.is_of_others(layer[0])]
+    yield from _bind(layer for layer in layers if not is_in(layer[0], scope.enclosed))
+    yield from _enclose(scope)
+    yield from _bind(layer for layer in layers if is_in(layer[0], scope.enclosed))
     for folder, copy in layout.git_copies.items():
         yield from ("--ro-bind", *[str(folder / "commondir")] * 2, "--bind", str(copy), str(folder / "moorage"))
     for path, copy in layout.copies.items():
@@ -136,8 +139,19 @@ def _mounts(layout: Layout) -> Iterator[str]:
             yield from ("--ro-bind", str(copy), str(path))
     cache_mount = "--ro-bind" if layout.is_read_only else "--bind"
     yield from _hide(hidden, [("--ro-bind-try", scope.outputs), (cache_mount, layout.cache)])
-    if layout.is_read_only:
-        yield from ("--remount-ro", str(TMP))
+    for folder in (*scope.enclosing, *([TMP] if layout.is_read_only else [])):
+        yield from ("--remount-ro", str(folder))
+
+
+def _bind(layers: Iterable[tuple[Path, bool]]) -> Iterator[str]:
+    for path, is_writable in layers:
+        yield from ("--bind" if is_writable else "--ro-bind-try", str(path), str(path))
+
+
+def _enclose(scope: Scope) -> Iterator[str]:
+    for folder in scope.enclosing:
+        yield from ("--tmpfs", str(folder))
+    yield from _bind((path, False) for path in scope.enclosed)
 
 
 def _hide(paths: Sequence[Path], shown: list[tuple[str, Path]]) -> Iterator[str]:

@@ -76,6 +76,8 @@ class Seatbelt(Struct, frozen=True):
         rules = [
             *(rule(f"{'allow' if is_open else 'deny'} file-write*", [path]) for path, is_open in layout.layers()),
             rule("deny file-write-unlink", sorted(above), "literal"),
+            rule("deny file-read-data", scope.enclosing),
+            rule("allow file-read-data", scope.enclosed),
             rule("deny file-read-data file-write*", layout.hidden),
             rule("deny file-write*", [folder / "commondir" for folder in layout.git_copies], "literal"),
             rule("allow file-read*", [scope.outputs, layout.cache, scope.temp, layout.tools]),
