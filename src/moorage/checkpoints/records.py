@@ -53,6 +53,28 @@ def add_changes(db: apsw.Connection, claimed: Sequence[tuple[FileChange, Sequenc
     db.executemany("INSERT OR IGNORE INTO claims VALUES (?, ?, ?, ?, ?)", rows)
 
 
+def undo_log(turn: str) -> str:
+    """Return the name under which a turn's undos and redos are recorded, as if they were a turn of their own."""
+    return f"{turn}/undo"
+
+
+def add_undo(db: apsw.Connection, turns: Sequence[Author], source: str, moves: Sequence[FileChange]) -> None:
+    """Record an undo or a redo, with the changes that the turns had made to the files which it moved."""
+    logs = [replace(turn, turn=undo_log(turn.turn)) for turn in turns]
+    paths = {os.fsencode(move.path) for move in moves}
+    query = """SELECT id, path FROM claims JOIN changes ON id = change
+        WHERE session = ? AND turn = ? AND certainty = 'sure'"""
+    for turn, log in zip(turns, logs, strict=True):
+        add_turn(db, log, is_whole=True)
+        rows = [(*_key(log), key, source) for key, path in db.execute(query, _key(turn)).fetchall() if path in paths]
+        db.executemany("INSERT OR IGNORE INTO claims VALUES (?, ?, ?, ?, 'sure')", rows)
+    add_changes(db, [(move, [Claim(log, source, "sure") for log in logs[:1]]) for move in moves])
+
+
+def undo_logs(database: CheckpointDatabase, session: str) -> list[str]:
+    return [turn for turn in recorded_turns(database, session) if turn.endswith(undo_log(""))]
+
+
 def add_note(db: apsw.Connection, author: Author, text: str) -> None:
     add_turn(db, author)
     db.execute("INSERT OR IGNORE INTO notes VALUES (?, ?, ?)", (*_key(author), text))
@@ -157,7 +179,7 @@ def copy_turns(db: apsw.Connection, source: str, copy: str, turns: Sequence[str]
     }
     for table, rest in columns.items():
         query = f"INSERT OR IGNORE INTO {table} SELECT ?, turn, {rest} FROM {table} WHERE session = ? AND turn = ?"
-        db.executemany(query, [(copy, source, turn) for turn in turns])
+        db.executemany(query, [(copy, source, name) for turn in turns for name in (turn, undo_log(turn))])
 
 
 def _without_repeats(changes: Iterable[FileChange]) -> list[FileChange]:

@@ -37,8 +37,8 @@ class ChangeRecord:
     state: SessionState
     guard: Guard
 
-    def net(self, turn_id: str | None = None) -> NetChanges:
-        """Return the changes of one turn, or of them all."""
+    def net(self, turn_id: str | None = None, *, with_undone: bool = False) -> NetChanges:
+        """Return the changes of one turn, or of them all. `with_undone` adds the undone ones, and their undoing."""
         database, state = self.tracker.database, self.state
         turns = (
             state.file_turns
@@ -49,6 +49,8 @@ class ChangeRecord:
             raise MoorageError("not_found", f"Turn {turn_id} has been undone, or its changes are no longer kept.")
         record = records.read_turns(database, state.id, turns)
         is_whole = record.is_whole and are_recorded(self.tracker, state, turns) and len(turns) < UNDOABLE_TURNS
+        if with_undone and (logs := records.undo_logs(database, state.id)):
+            record = records.read_turns(database, state.id, [*turns, *logs])
         moved = MovedSecrets(records.private_changes(database, state.id))
         return NetChanges(map(moved.marked, record.changes), self.tracker.contents, self.may_show, is_whole=is_whole)
 
@@ -68,20 +70,24 @@ class ChangeRecord:
             author = Author(self.state.id, turn, folders_of(self.state))
             self.tracker.record([author], source, changes, ContentWriter(self.tracker.contents))
 
-    async def amend_until_failure(
-        self, stack: contextlib.AsyncExitStack, source: str, changes: Sequence[FileChange], turn_id: str | None = None
-    ) -> None:
-        """The same off the event loop. They are retracted if the stack is left with an error."""
+    def add_undo(self, source: str, changes: Sequence[FileChange], turns: Sequence[str]) -> None:
+        """Record what an undo or a redo of these turns did. A commit may hold the turns, and so needs to know."""
+        authors = [Author(self.state.id, turn, folders_of(self.state)) for turn in turns]
+        with self.tracker.database.writing() as db:
+            records.add_undo(db, authors, source, changes)
+
+    async def keep_until_failure(self, stack: contextlib.AsyncExitStack, source: str, add: Callable[[], None]) -> None:
+        """Add to the record, off the event loop. That is retracted if the stack is left with an error."""
 
         async def retract_on_failure(kind: type[BaseException] | None, *_: object) -> None:
             if kind and issubclass(kind, Exception):
                 await run_uncancellable(partial(self.retract, source))
 
         stack.push_async_exit(retract_on_failure)
-        await run_uncancellable(partial(self.amend, source, changes, turn_id))
+        await run_uncancellable(add)
 
     def retract(self, source: str) -> None:
-        """Drop what `amend` has added under this name."""
+        """Drop what was added under this name."""
         with self.tracker.database.writing() as db:
             records.drop_source(db, self.state.id, source)
 

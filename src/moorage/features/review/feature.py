@@ -74,9 +74,11 @@ class Review(Feature):
 
     def _find(self, net: NetChanges, cwd: str, path: str) -> ComparedFile:
         files = self._compared(net, cwd)
-        if file := files.get(path) or files.get(path.removeprefix(f"{cwd}/").removeprefix("./")):
+        name = path.removeprefix(f"{cwd}/").removeprefix("./")
+        renamed = (file for file in files.values() if file.shown.old_path == name)
+        if file := files.get(path) or files.get(name) or next(renamed, None):
             return file
-        raise MoorageError("not_found", f"{path[:300]} is not among the changed files.")
+        raise MoorageError("not_found", f"{name[:300]} is not among the changed files.")
 
     @handles(op.ReviewFiles)
     async def _files(self, request: op.ReviewFiles) -> op.ChangedFiles:
@@ -131,7 +133,8 @@ class Review(Feature):
             plan = await until_committed.enter_async_context(moving)
             record, file, header = planned[0]
             changes = [FileChange(step.path, step.old, step.new, file.target.is_private) for step in plan.steps]
-            await record.amend_until_failure(until_committed, source, changes, request.turn_id)
+            amend = partial(record.amend, source, changes, request.turn_id)
+            await record.keep_until_failure(until_committed, source, amend)
             trashed = await run_uncancellable(partial(_trash_ids, record, plan))
             event = op.ChangeReverted(path=file.shown.path, header=header, trash_ids=trashed)
             return [event], op.RevertedChange(path=file.shown.path, trash_ids=trashed)

@@ -29,7 +29,6 @@ from moorage.features.undo.view import UndoView
 from moorage.plugin import Feature, IdempotencyKey, MoorageError, ToolError, handles
 from moorage.runtime.checkpointing import Checkpointing, folders_of
 from moorage.runtime.file_moves import AcceptedCommand, MovePurpose, moved_files
-from moorage.runtime.folder_locks import run_uncancellable
 from moorage.runtime.session import Session
 from moorage.runtime.session_changes import ChangeRecord, read_changes, reporting_failure
 from moorage.workspace.effects import is_within
@@ -145,7 +144,7 @@ class Undo(Feature, op.TurnRewinder):
 
         async def move(state: SessionState) -> tuple[list[ev.Event], op.Reverted]:
             points = commands.turns_to_undo(state, request.turns, is_redo=is_redo, first=request.turn_id)
-            reversal, plan = await self._move(state, points, purpose, until_committed)
+            reversal, plan = await self._move(session, points, purpose, until_committed)
             events: list[ev.Event] = [
                 ev.TurnUndone(turn_id=point.turn_id, is_redo=is_redo, keeps_files=point.keeps_files) for point in points
             ]
@@ -156,17 +155,40 @@ class Undo(Feature, op.TurnRewinder):
                 return await session.slow_command(idempotency, move)
 
     async def _move(
-        self, state: SessionState, points: Sequence[UndoPoint], purpose: MovePurpose, stack: contextlib.AsyncExitStack
+        self,
+        session: Session,
+        points: Sequence[UndoPoint],
+        purpose: MovePurpose,
+        stack: contextlib.AsyncExitStack,
+        *,
+        keeps_turns: bool = False,
     ) -> tuple[Reversal, MovePlan]:
-        """Move the turns' files. They move back if the stack is left with an error."""
-        reversals: list[Reversal] = []
+        """Move the turns' files, and record that. They move back if the stack is left with an error.
+
+        If the turns stay, the move joins their own record. The session's diff and a later undo then allow for it.
+        """
+        assert purpose.accepted is not None
+        state, source = session.state, f"rewind-{purpose.accepted.idempotency.command_id}"
+        guard = await session.guard()
+        planned: list[tuple[ChangeRecord, Reversal]] = []
 
         def make_plan(tracker: Tracker) -> MovePlan:
-            reversals.append(reversal_of(tracker, state, points, is_redo=purpose.cause == "redo"))
-            return reversals[0].plan(tracker, state.cwd)
+            record = ChangeRecord(tracker, state, guard)
+            record.retract(source)  # a host may have died after it recorded this move, and before its receipt
+            planned.append((record, reversal_of(tracker, state, points, is_redo=purpose.cause == "redo")))
+            return planned[0][1].plan(tracker, state.cwd)
 
         plan = await stack.enter_async_context(moved_files(self.services, folders_of(state), make_plan, purpose))
-        return reversals[0], plan
+        record, reversal = planned[0]
+        private = {change.path for change in reversal.changes if change.is_private}
+        changes = [FileChange(step.path, step.old, step.new, step.path in private) for step in plan.steps]
+        turns = [turn for point in points for turn in point.file_turns]
+        add = (
+            partial(record.amend, source, changes) if keeps_turns else partial(record.add_undo, source, changes, turns)
+        )
+        if changes:
+            await record.keep_until_failure(stack, source, add)
+        return reversal, plan
 
     @handles(op.RewindList)
     async def _list_rewinds(self, request: op.RewindList) -> op.RewindPoints:
@@ -196,10 +218,9 @@ class Undo(Feature, op.TurnRewinder):
             if keeps_files:
                 reversal, plan = Reversal([], [], is_complete=True), MovePlan()
             elif request.restore == "both":
-                reversal, plan = await self._move(state, points, purpose, until_committed)
+                reversal, plan = await self._move(session, points, purpose, until_committed)
             else:
-                source = f"rewind-{request.command_id}"
-                reversal, plan = await self._move_files_alone(session, points, purpose, source, until_committed)
+                reversal, plan = await self._move(session, points, purpose, until_committed, keeps_turns=True)
                 events = [ev.FilesRewound(turn_id=request.turn_id, number=points[-1].number)]
             reverted = replace(describe(state, points, reversal, plan), keeps_conversation=request.restore == "files")
             message = points[-1].message
@@ -211,25 +232,6 @@ class Undo(Feature, op.TurnRewinder):
         with reporting_failure("Nothing was rewound", " You can try again."):
             async with contextlib.AsyncExitStack() as until_committed:
                 return await session.slow_command(idempotency, move)
-
-    async def _move_files_alone(
-        self,
-        session: Session,
-        points: Sequence[UndoPoint],
-        purpose: MovePurpose,
-        source: str,
-        stack: contextlib.AsyncExitStack,
-    ) -> tuple[Reversal, MovePlan]:
-        """The turns stay, so the move joins their record. The session's diff and a later undo then allow for it."""
-        state = session.state
-        record = ChangeRecord(await self._checkpointing.tracker(), state, await session.guard())
-        retract = partial(record.retract, source)
-        await run_uncancellable(retract)  # a host may have died after it recorded this move, and before its receipt
-        reversal, plan = await self._move(state, points, purpose, stack)
-        private = {change.path for change in reversal.changes if change.is_private}
-        changes = [FileChange(step.path, step.old, step.new, step.path in private) for step in plan.steps]
-        await record.amend_until_failure(stack, source, changes)
-        return reversal, plan
 
     @handles(op.TrashList)
     async def _list_trash(self, request: op.TrashList) -> op.TrashListing:
