@@ -15,15 +15,15 @@ class FileHistory(Struct, frozen=True):
     """`versions` are the file before the first change, and after each. None means no file.
 
     Each version holds all the edits that others made before the last change, so two of them differ only by the turns'
-    own. Where the edits overlap, that holds only for the versions from `clean_from` on. `began_at` is the time of the
-    first change, or 0 if that is not known.
+    own. Where the edits overlap, that holds only for the versions from `clean_from` on. `changes` are as they were
+    recorded, so someone else edited the file wherever one does not start from the last.
     """
 
     path: str
     versions: tuple[Version | None, ...]
     is_private: bool = False
     clean_from: int = 0
-    began_at: float = 0.0
+    changes: tuple[FileChange, ...] = ()
 
     @property
     def before(self) -> Version | None:
@@ -75,7 +75,7 @@ class NetChanges:
                 clean_from = clean_from or (0 if merged else number)
         path = run[0].path
         is_private = any(change.is_private for change in run) or not may_show(path)
-        return FileHistory(path, tuple(reversed(versions)), is_private, clean_from, run[0].at)
+        return FileHistory(path, tuple(reversed(versions)), is_private, clean_from, tuple(run))
 
     def _without(self, version: Version | None, change: FileChange) -> Version | None:
         """Take a change out of a later version. Return None if that cannot be done."""

@@ -7,7 +7,6 @@ import pytest
 
 from moorage import protocol as p
 from moorage.client import BlockingClient
-from moorage.features.landing.replay import GitBlob, OverlapError, replay
 from moorage.features.landing.scanning import PART_BYTES, secrets_in
 from moorage.testing import Reply
 from tests.features.landing.project import script
@@ -27,29 +26,6 @@ def in_background(rig, operation):
             return client.call(operation)
 
     return ThreadPoolExecutor().submit(send)
-
-
-@pytest.mark.parametrize(
-    ("versions", "onto", "result"),
-    [
-        ("aub Aub", "ab", "Ab"),  # u is the user's uncommitted line
-        ("aub Aub AuB", "Ab", "AB"),  # the first change is committed
-        ("aub Aub Xub", "Ab", "Xb"),
-        ("aub Aub aub", "Ab", "ab"),  # the session took back what was committed
-        ("aub Aub", "Ab", "Ab"),
-        ("aub ab aB", "ab", "aB"),
-        ("aub aUb", "ab", None),
-        ("auvwb aXb aXbY", "ab", None),  # the last change alone would apply
-    ],
-)
-def test_changes_are_made_again_on_a_version_that_may_have_some_of_them(versions, onto, result):
-    def blob(letters):
-        return GitBlob(0o100644, "".join(f"{letter}\n" for letter in letters).encode())
-
-    try:
-        assert replay(list(map(blob, versions.split())), blob(onto)) == blob(result)
-    except OverlapError:
-        assert result is None
 
 
 def test_the_users_staged_and_unstaged_work_stays_even_in_the_same_file(rig, project):
@@ -164,16 +140,17 @@ def test_a_change_to_the_users_uncommitted_line_is_refused(rig, project):
     work(rig, "sed -i 's/^mine$/ours/' a.txt; echo x > other")
     assert "a.txt overlap" in refusal(lambda: commit(project)).message
     assert rig.cli("commit", "--dry-run").returncode == 1
+    assert rig.json("commit", "--dry-run", "--with-mine")["files"] == ["a.txt", "other"]
     assert project.subjects("HEAD") == ["Start"]
 
 
-def test_the_users_edit_of_the_sessions_line_is_committed_when_asked_for_and_then_blocks_nothing(rig, project):
+def test_a_line_that_both_have_changed_in_turn_is_committed_when_asked_for_and_then_blocks_nothing(rig, project):
     work(rig, ONE)
     project.edit("one", "mine")
-    work(rig, "echo more >> a.txt")
+    work(rig, "sed -i 's/^mine$/ours/' a.txt; echo more >> a.txt")
     assert project.call(p.CommitPreview).overlapping == ("a.txt",)
     project.call(p.SessionCommit, message="Both", with_mine=True)
-    assert project.changes("show") == ["-line 1", "+mine", "+more"]
+    assert project.changes("show") == ["-line 1", "+ours", "+more"]
     work(rig, "echo last >> a.txt")
     commit(project)
     assert (project.changes("show"), project.git("git status -s")) == (["+last"], "")
@@ -264,20 +241,61 @@ def test_hooks_run_in_the_sandbox_and_settings_of_a_repository_run_nothing_outsi
 
 def test_a_failing_hook_is_shown_and_what_it_formatted_is_committed_next_time(rig, project):
     project.hook("pre-commit", "grep -q ONE a.txt || { sed -i s/one/ONE/ a.txt; echo Formatted a.txt; exit 1; }")
+    project.edit("line 9", "mine")
     work(rig, ONE)
-    assert refusal(lambda: commit(project)).message == "Nothing was committed:\nFormatted a.txt"
-    assert project.call(p.ViewQuery).items[-1].detail == "Formatted a.txt"
+    shown = "Formatted a.txt\nWhat changed in a.txt while the hook ran now counts as the session's."
+    assert refusal(lambda: commit(project)).message.startswith(f"Nothing was committed:\n{shown}")
+    assert project.call(p.ViewQuery).items[-1].detail.startswith(shown)
     assert project.changes("diff --cached") == []
     commit(project)
-    assert (project.changes("show"), project.git("git status -s")) == (["-line 1", "+ONE"], "")
+    assert (project.changes("show"), project.changes("diff")) == (["-line 1", "+ONE"], ["-line 9", "+mine"])
+
+
+def test_what_a_formatter_stages_is_committed_in_files_without_edits_of_the_users(rig, project):
+    project.hook("pre-commit", "sed -i 's/^one$/ONE/; s/^line 0$/zero/' *.txt; git add *.txt")
+    project.git("touch -d 2020-01-01 b.txt; git status")
+    work(rig, ONE)
+    assert commit(project).files == ("a.txt", "b.txt")
+    assert (project.changes("show"), project.git("git status -s")) == (
+        ["-line 0", "-line 1", "+zero", "+ONE", "-line 0", "+zero"],
+        "",
+    )
+
+
+def test_a_formatter_that_stages_a_file_with_edits_of_the_users_needs_their_consent(rig, project):
+    project.hook("pre-commit", "sed -i 's/^one$/ONE/' a.txt; git add a.txt")
+    project.edit("line 9", "mine")
+    project.git("git add a.txt")
+    work(rig, ONE)
+    assert "run `moorage commit --with-mine`" in refusal(lambda: commit(project)).message
+    assert project.subjects("HEAD") == ["Start"]
+    project.call(p.SessionCommit, message="Both", with_mine=True)
+    assert (project.changes("show"), project.git("git status -s")) == (["-line 1", "+ONE", "-line 9", "+mine"], "")
+
+
+@pytest.mark.parametrize(("hook", "status"), [("pre-commit", 0), ("commit-msg", 1)])
+def test_an_edit_that_is_saved_while_git_runs_stays_the_users(rig, project, hook, status):
+    project.hook(hook, f"echo $$ > started; until grep -q mine a.txt; do sleep 0.02; done; exit {status}")
+    work(rig, ONE)
+    sent = in_background(rig, p.SessionCommit(session_id=rig.sessions[-1], message="One"))
+    rig.started()
+    project.edit("line 9", "mine")
+    assert bool(sent.exception()) == bool(status)
+    rig.file(f".git/hooks/{hook}").unlink()
+    work(rig, "echo x > new")
+    commit(project)
+    assert project.changes("diff") == ["-line 9", "+mine"]
 
 
 def test_a_hook_that_stages_the_users_work_has_its_commit_taken_back(rig, project):
     project.hook("pre-commit", "git add -A")
     project.edit("line 3", "mine", "b.txt")
     work(rig, ONE)
-    assert "a hook added changes to b.txt" in refusal(lambda: commit(project)).message
+    message = refusal(lambda: project.call(p.SessionCommit, message="One", with_mine=True)).message
+    assert "a hook added changes to b.txt" in message and "`git stash -u -- FILES`" in message
     assert (project.subjects("HEAD"), project.changes("diff --cached")) == (["Start"], [])
+    project.git("git stash -u -- b.txt")
+    assert commit(project).files == ("a.txt",)
 
 
 def test_stopping_ends_a_hook_and_commits_nothing(rig, project):

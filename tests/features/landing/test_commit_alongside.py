@@ -3,68 +3,52 @@
 import pytest
 
 from moorage import protocol as p
-from moorage.features.landing.replay import GitBlob, is_superseded, replay, without_detours, without_discarded
 from tests.features.landing.test_commit import ONE, commit
-from tests.features.undo.helpers import LINES, work
+from tests.features.undo.helpers import LINES, redo, undo, work
 from tests.rig import refusal
 
 MINE = ["-line 9", "+mine"]
 
 
-def blobs(words):
-    """Each word is a file, and each of its letters a line. A dash is no file."""
-    return [
-        None if word == "-" else GitBlob(0o100644, "".join(f"{letter}\n" for letter in word).encode())
-        for word in words.split()
-    ]
+def test_an_undo_and_a_redo_of_a_committed_turn_are_committed(rig, project):
+    project.edit("line 9", "mine")
+    work(rig, f"{ONE}; mv b.txt c.txt; echo x > new")
+    first = commit(project).commit
+    undo(rig)
+    assert commit(project).files == ("a.txt", "b.txt", "c.txt", "new")
+    assert (project.git("git diff origin/main HEAD"), project.changes("diff HEAD")) == ("", MINE)
+    redo(rig)
+    commit(project)
+    assert (project.git(f"git diff {first} HEAD"), project.changes("diff HEAD")) == ("", MINE)
 
 
-@pytest.mark.parametrize(
-    ("versions", "kept"),
-    [
-        ("aub ab aub", "aub aub"),  # git has "ab", and u is the user's line
-        ("aub Aub Ab Aub", "aub Aub Aub"),
-        ("aub ab aB auB", "aub auB"),
-        ("aub aUb ab aUb", "aub aUb aUb"),
-        ("a ab a", "a a"),  # the user deleted a line
-        ("aub Aub aub", "aub Aub aub"),
-        ("aub ab abX", "aub ab abX"),  # the user's line does not come back
-        ("aub - aub", "aub - aub"),
-    ],
-)
-def test_versions_in_which_the_users_edits_were_set_aside_are_dropped(versions, kept):
-    assert without_detours(blobs(versions), *blobs("ab")) == blobs(kept)
+def test_an_undo_is_committed_with_later_turns_but_not_what_it_could_not_take_back(rig, project):
+    work(rig, ONE)
+    commit(project)
+    work(rig, "sed -i 's/^line 1$/one/' b.txt")
+    project.edit("line 2", "mine", "b.txt")
+    assert undo(rig, turns=2).kept == ("b.txt",)
+    work(rig, "echo x > new")
+    made = commit(project)
+    assert (made.files, made.left_out, project.changes("show")) == (("a.txt", "new"), (), ["-one", "+line 1", "+x"])
 
 
-def test_a_change_of_mode_is_the_sessions_unless_the_user_made_it_first():
-    plain, edited = blobs("aub Aub")
-    runnable = [edited._replace(mode=0o100755)]
-    assert without_detours([plain, edited, *runnable], *blobs("ab")) == [plain, edited, *runnable]
-    assert without_detours([*runnable, edited, *runnable], *blobs("ab")) == runnable * 2
+def test_stashed_edits_stay_the_users_when_no_commit_is_older_than_the_session(rig, project):
+    project.git("GIT_COMMITTER_DATE=2090-01-01T12:00 git commit -q --amend -m Start")
+    project.edit("line 9", "mine")
+    for command in (ONE, "git stash -q", "git stash pop -q"):
+        work(rig, command)
+    commit(project)
+    assert (project.changes("show"), project.changes("diff")) == (["-line 1", "+one"], MINE)
 
 
-def test_a_line_added_in_one_place_does_not_hide_that_a_like_line_was_committed_in_another():
-    assert [replay(blobs("axbcd axbcxd axbcxD"), *blobs("abcxd"))] == blobs("abcxD")
-    assert [replay(blobs("axbcxd abcxd axbcxd"), *blobs("abcxxd"))] == blobs("axbcxxd")
-
-
-@pytest.mark.parametrize(
-    ("new", "working", "result"),
-    [
-        ("AbC", "abCu", "abC"),
-        ("Abc", "uabc", "abc"),
-        ("aXbc", "aYbc", "aXbc"),
-        ("Abc", "Ubc", "Abc"),
-        ("-", "au", "abc"),
-    ],
-)
-def test_only_changes_that_the_working_file_has_lost_count_as_discarded(new, working, result):
-    assert [without_discarded(*blobs(f"{new} abc {new} {working}"))] == blobs(result)
-
-
-@pytest.mark.parametrize(("last", "working", "result"), [("Abcd", "XbcU", True), ("AbcD", "XbcD", False)])
-def test_a_change_is_superseded_only_if_none_of_it_is_left_to_commit(last, working, result):
-    assert is_superseded(blobs(f"abcd {last}"), *blobs(f"Xbcd {working}")) == result
+def test_a_moved_file_takes_further_commits_without_the_users_edits(rig, project):
+    project.edit("line 9", "mine")
+    work(rig, f"{ONE}; mv a.txt c.txt; git mv b.txt d.md")
+    commit(project)
+    work(rig, "echo 'line 5' | tee -a c.txt d.md")
+    commit(project)
+    assert (project.changes("show"), project.changes("diff")) == (["+line 5"] * 2, MINE)
 
 
 @pytest.mark.e2e
@@ -100,7 +84,7 @@ def test_a_committed_move_that_is_reverted_is_committed_as_a_move_back(rig, proj
     project.edit("line 9", "mine")
     work(rig, "mv a.txt c.txt; echo more >> b.txt")
     commit(project)
-    for name in ("b.txt", "c.txt"):
+    for name in ("b.txt", "a.txt"):  # a moved file is found by its old name too
         project.call(p.ReviewRevert, path=name)
     assert commit(project).files == ("a.txt", "b.txt", "c.txt")
     assert (project.git("git diff origin/main HEAD"), project.changes("diff")) == ("", MINE)

@@ -75,6 +75,7 @@ class CommitPreview(Operation[CommitPlan], frozen=True, kw_only=True):
     operation = "commit.preview"
     access = "read"
     session_id: Id
+    with_mine: bool = False
 
 
 class CommitMessage(Value, frozen=True, kw_only=True):
@@ -128,6 +129,7 @@ class SessionCommit(CommitRequest[Committed], frozen=True, kw_only=True):
 
     Git's hooks run in the session's sandbox, so the call may be long, and may raise prompts in the session. With
     `withMine`, a file in which the user's edits overlap the session's is committed as it is, and not refused.
+    So is one of the session's files that a hook stages with the user's edits.
     """
 
     operation = "session.commit"
@@ -264,8 +266,9 @@ class StagedFile(Value, frozen=True, kw_only=True):
 class PreparedCommit(Value, frozen=True, kw_only=True):
     """A commit whose `tree` is written. Git itself adds the `whole` files, which need its filters or are large.
 
-    The `shared` files also hold work of the user's, so no hook may change them. `staged` has those where the user's
+    The `shared` files also hold work of the user's, so no hook may stage them. `staged` has those where the user's
     work is staged. `bases` has the hashes of a whole file's versions, one of which must be the committed one.
+    `edited` are the tracked files that may have uncommitted changes, or null if those are too many to list.
     """
 
     plan: CommitPlan
@@ -276,6 +279,7 @@ class PreparedCommit(Value, frozen=True, kw_only=True):
     bases: dict[str, tuple[str, ...]] = field(default_factory=dict)
     shared: tuple[str, ...] = ()
     staged: tuple[StagedFile, ...] = ()
+    edited: tuple[str, ...] | None = None
 
 
 class PushTarget(Value, frozen=True, kw_only=True):
@@ -323,6 +327,10 @@ class LandingJob(Value, frozen=True, kw_only=True):
     is_pushed: bool = False
     is_creating: bool = False
     is_stopped: bool = False
+
+    @property
+    def command(self) -> str:
+        return "moorage pr" if self.opening else "moorage commit"
 
 
 class LandingChanged(FeatureEvent, frozen=True, kw_only=True, tag="landing.changed"):

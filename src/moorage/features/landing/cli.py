@@ -22,7 +22,7 @@ R = TypeVar("R")
 
 
 class LandingArgs(SessionJsonArgs):
-    with_mine = flag("where your edits overlap the session's, commit the file with both")
+    with_mine = flag("where your edits overlap the session's, or a hook stages them, commit the file with both")
 
 
 class CommitArgs(LandingArgs):
@@ -36,7 +36,7 @@ def commit(args: CommitArgs) -> Exit:
     with connect() as client:
         session_id = session_named(client, args.session)
         if args.dry_run:
-            plan = client.call(api.CommitPreview(session_id=session_id))
+            plan = client.call(api.CommitPreview(session_id=session_id, with_mine=args.with_mine))
             args.report(plan, *plan.files)
             _note_all([*plan.notes, plan.problem])
             return Exit.FAILED if plan.problem else Exit.COMPLETED

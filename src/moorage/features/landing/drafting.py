@@ -8,7 +8,7 @@ from moorage.core import commands
 from moorage.core.errors import MoorageError
 from moorage.core.sizes import BYTES_PER_TOKEN
 from moorage.core.text import clean, head_and_tail, mask, one_line
-from moorage.features.landing.replay import GitBlob
+from moorage.features.landing.blobs import GitBlob
 from moorage.features.landing.selection import Selection
 from moorage.runtime.attempt import ModelAttempt, SideRequest, resolve_model
 from moorage.runtime.requests import side_request

@@ -93,7 +93,7 @@ class Landing(Feature):
     async def _preview(self, request: api.CommitPreview) -> api.CommitPlan:
         session = await self.sessions.open(request.session_id)
         try:
-            plan = await asyncio.to_thread((await selection_of(session)).plan)
+            plan = await asyncio.to_thread((await selection_of(session, with_mine=request.with_mine)).plan)
             _require_ready(session.state)
         except MoorageError as error:
             return api.CommitPlan(problem=error.message)

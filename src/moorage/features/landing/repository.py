@@ -1,12 +1,16 @@
 """Reads a session's repository from outside the sandbox, without running any program that it names. It all blocks."""
 
+import os
 import re
 from collections.abc import Collection, Mapping
+from functools import cached_property
 from pathlib import Path
 
 from moorage.core.errors import MoorageError
-from moorage.workspace.git import Git, TreeEntry, git_program
+from moorage.workspace.git import EntryChange, Git, TreeEntry, git_program
 from moorage.workspace.repository import checkout_root, git_folders
+
+MAX_COMMITS = 100  # that are followed one by one. The earlier ones count as one
 
 _UNFINISHED = {
     "MERGE_HEAD": "merge",
@@ -30,6 +34,10 @@ class Repository:
         self.git = Git(git_program(top), folders[-1], own | {"GIT_DIR": str(folders[-1])})
         self.shared = Git(self.git.program, folders[0], own | {"GIT_DIR": str(folders[0])})
 
+    @cached_property
+    def _empty_tree(self) -> str:
+        return self.git.text("hash-object", "-t", "tree", "--stdin")
+
     def head(self) -> str | None:
         return self.git.commit_named("HEAD")
 
@@ -50,23 +58,36 @@ class Repository:
         entries = self.git.index_entries()
         empty = self.git.text("hash-object", "--stdin")
         if any(entry.name == empty for entry in entries.values()):
-            nothing = self.git.text("hash-object", "-t", "tree", "--stdin")
-            real = self.git.names("diff-index", "--cached", "--ita-invisible-in-index", "--name-only", "-z", nothing)
-            return {name: entries[name] for name in real}
+            words = ("diff-index", "--cached", "--ita-invisible-in-index", "--name-only", "-z", self._empty_tree)
+            return {name: entries[name] for name in self.git.names(*words)}
         return entries
+
+    def staged_names(self, head: str | None) -> set[str]:
+        return set(self.git.names("diff-index", "--cached", "--name-only", "-z", head or self._empty_tree))
+
+    def touched(self, files: Git) -> set[str]:
+        """Return the files whose size or times are not as the index has them. If git cannot tell, that is them all."""
+        index = files.with_index(self.git.folder / "index")
+        listed = index.attempt("diff-files", "--name-only", "-z", "--ignore-submodules=all")
+        names = filter(None, listed.stdout.split(b"\0"))
+        return set(self.git.index_entries()) if listed.returncode else set(map(os.fsdecode, names))
 
     def flagged(self, names: Collection[str]) -> tuple[tuple[str, ...], tuple[str, ...]]:
         """Return those of the files that the index marks as skip-worktree, and as assume-unchanged."""
         rows = [(row[0], row[2:]) for row in self.git.names("ls-files", "-v", "-z") if row[2:] in names]
         return tuple(name for tag, name in rows if tag in "Ss"), tuple(name for tag, name in rows if tag.islower())
 
-    def commit_before(self, time: int) -> str | None:
-        """Return the latest commit of this branch that was made in an earlier second."""
-        return self.git.answer("rev-list", "-1", "--first-parent", f"--min-age={time - 1}", "HEAD", "--") or None
+    def commits_since(self, time: int) -> list[str | None]:
+        """Return where HEAD was before this second, and the commits that it has gained since. None is no commit."""
+        start = self.git.answer("rev-list", "-1", "--first-parent", f"--min-age={time - 1}", "HEAD", "--") or None
+        if start:  # the reflog is surer, since a pull brings commits with earlier dates and a rebase gives later ones
+            start = self.git.commit_named(f"HEAD@{{{time - 1}}}") or start
+        since = (f"^{start}",) if start else ()
+        listed = self.git.answer("rev-list", "--first-parent", f"--max-count={MAX_COMMITS}", "HEAD", *since, "--")
+        return [start, *reversed(listed.split())]
 
-    def entry(self, commit: str, name: str) -> TreeEntry | None:
-        about = self.git.answer("ls-tree", commit, "--", name).split()
-        return TreeEntry(int(about[0], 8), about[2]) if about[1:2] == ["blob"] else None
+    def differences(self, old: str | None, new: str | None) -> dict[str, EntryChange]:
+        return self.git.differences(old or self._empty_tree, new or self._empty_tree)
 
     def staged_stamp(self, name: str) -> tuple[int, ...]:
         """Return the time in seconds and nanoseconds, the inode and the size that a file had when it was staged."""

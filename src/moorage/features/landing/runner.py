@@ -9,17 +9,16 @@ import asyncio
 import contextlib
 import shlex
 from collections.abc import Awaitable, Callable
+from functools import partial
 
 from msgspec.structs import replace
 
-from moorage.checkpoints.contents import ContentWriter
-from moorage.checkpoints.folders import OpenFolders
 from moorage.checkpoints.tracker import Tracker
-from moorage.checkpoints.versions import FileChange
+from moorage.checkpoints.versions import Version
 from moorage.core.errors import MoorageError
 from moorage.core.host_commands import FOR_USER, ErrandFinished, ErrandStarted
 from moorage.core.text import clean, head_and_tail, one_line
-from moorage.features.landing import api, remotes, scripts
+from moorage.features.landing import api, hook_changes, remotes, scripts
 from moorage.features.landing.drafting import draft_message
 from moorage.features.landing.forges import FORGES, Forge, created_in
 from moorage.features.landing.repository import Repository
@@ -52,7 +51,9 @@ async def open_repository(session: Session) -> Repository:
 
 async def selection_of(session: Session, *, with_mine: bool = False) -> Selection:
     repository, secrets = await open_repository(session), await session.secrets(look_again=True)
-    return await read_changes(session, lambda record: select(record.net(), repository, secrets, with_mine=with_mine))
+    return await read_changes(
+        session, lambda record: select(record.net(with_undone=True), repository, secrets, with_mine=with_mine)
+    )
 
 
 async def open_forge(session: Session, program: str) -> Forge:
@@ -190,11 +191,10 @@ class LandingRunner:
         if self._job.is_stopped:
             return MoorageError("cancelled", f"{outcome}, because it was stopped.")
         if ended and ended.status == "unknown" and ended.errand_id.split("-")[2] not in STEPS_WITHOUT_HOOKS:
-            again = "moorage pr" if self._job.opening else "moorage commit"
             return MoorageError(
                 "outcome_unknown",
                 "The outcome is unknown: the keeper died while git or one of its hooks was running. Nothing was run "
-                f"again. Check what the hooks did, and then run `{again}` again.",
+                f"again. Check what the hooks did, and then run `{self._job.command}` again.",
             )
         if ended and ended.status == "timeout":
             return MoorageError("timeout", f"{outcome}, because it took over {STEP_SECONDS // 60} minutes.")
@@ -210,14 +210,23 @@ class LandingRunner:
         async def is_done() -> bool:
             return await find() is not None
 
+        before = await self._files_before_hooks(prepared)
         script = scripts.commit(repository.top, prepared, mark)
         ended = await self._step("commit", script, is_done, input=prepared.message + "\n")
-        await self._adopt_hooks_changes(prepared)
         if (commit := await find()) is None:
-            if ended and ended.exit_status == scripts.NOTHING_TO_COMMIT:
+            status = ended.exit_status if ended else None
+            if status == scripts.NOTHING_TO_COMMIT:
                 return
-            raise self._failure("commit_failed", "Nothing was committed", ended)
-        files, entries = await asyncio.to_thread(_settle, repository, prepared, commit)
+            error = self._failure("commit_failed", "Nothing was committed", ended)
+            if status == scripts.FAILED_WITH_HOOK and (changed := await self._adopt_changes(before, None)):
+                advice = (
+                    f"What changed in {first_few(changed)} while the hook ran now counts as the session's. "
+                    f"Check that with `moorage diff`, and run `{self._job.command}` again."
+                )
+                raise MoorageError(error.code, f"{error.message}\n{advice}")
+            raise error
+        await self._adopt_changes(before, commit)
+        files, entries = await asyncio.to_thread(hook_changes.settle, repository, self._job, commit)
         flagged = await asyncio.to_thread(repository.flagged, {entry.path for entry in entries if entry.mode})
         staged = await self._step("stage", scripts.stage(repository.top, *flagged), input=index_info(entries))
         subject = (await asyncio.to_thread(repository.messages, commit, limit=1))[0].partition("\n")[0]
@@ -234,24 +243,27 @@ class LandingRunner:
             outcome = "The commit was made, but git's index lacks it. Mend that with `git reset -- FILES`"
             raise self._failure("commit_failed", outcome, staged)
 
-    async def _adopt_hooks_changes(self, prepared: api.PreparedCommit) -> None:
+    async def _files_before_hooks(self, prepared: api.PreparedCommit) -> dict[str, Version]:
+        """A host that takes over from another gets none, since the user may have worked on them for long."""
+        session = self._session
+        if not has_started(session.state, f"{self._name}-commit-0"):
+            with contextlib.suppress(ToolError, OSError):
+                save = partial(hook_changes.save_versions, repository=self._repository, names=prepared.plan.files)
+                return await session.services.feature(Checkpointing).run(folders_of(session.state), save)
+        return {}
+
+    async def _adopt_changes(self, before: dict[str, Version], commit: str | None) -> list[str]:
         """Count a formatter's changes as the session's, or a hook that fails when it makes some would never pass."""
         session, guard = self._session, await self._session.guard()
-        paths = [str(self._repository.top / name) for name in prepared.plan.files if name not in prepared.shared]
 
-        def adopt(tracker: Tracker) -> None:
-            record, writer = ChangeRecord(tracker, session.state, guard), ContentWriter(tracker.contents)
-            net, changes = record.net(), []
-            with OpenFolders() as folders:
-                for history in (net.files[path] for path in paths if path in net.files):
-                    info = folders.look(history.path) if history.after and net.size(history.after) is not None else None
-                    if info and (now := writer.add_path(folders, history.path, info)[0]) != history.after:
-                        changes.append(FileChange(history.path, history.after, now))
-            writer.flush()
-            record.amend(self._name, changes)
+        def adopt(tracker: Tracker) -> list[str]:
+            changes = hook_changes.changes_since(tracker, self._repository, before, commit)
+            ChangeRecord(tracker, session.state, guard).amend(self._name, list(changes.values()))
+            return list(changes)
 
         with contextlib.suppress(ToolError, OSError):  # they then count as the user's
-            await session.services.feature(Checkpointing).run(folders_of(session.state), adopt)
+            return await session.services.feature(Checkpointing).run(folders_of(session.state), adopt)
+        return []
 
     async def _open(
         self, opening: api.PullRequestOptions, target: api.PushTarget, prepared: api.PreparedCommit
@@ -332,27 +344,6 @@ class LandingRunner:
         if not found:
             raise self._failure("forge_failed", f"{target.branch} was pushed, but no pull request was opened", ended)
         return found[0]
-
-
-def _settle(
-    repository: Repository, prepared: api.PreparedCommit, commit: str
-) -> tuple[tuple[str, ...], list[api.StagedFile]]:
-    """Return a commit's files and the index entries for them. It is taken back if a hook added other work to it."""
-    git = repository.git
-    parent = git.commit_named(f"{commit}^")
-    changed = git.differences(parent or git.text("hash-object", "-t", "tree", "--stdin"), commit)
-    own = set(prepared.plan.files) - set(prepared.shared)
-    if foreign := [clean(name) for name in git.differences(prepared.tree, commit) if name not in own]:
-        words = ("HEAD", parent, commit) if parent else ("-d", "HEAD", commit)
-        git.attempt("update-ref", "-m", "reset: a hook added other changes", *words)
-        why = f"a hook added changes to {first_few(foreign)} that are not the session's"
-        raise MoorageError("commit_failed", f"The commit was taken back, because {why}.")
-    staged = {file.path: file for file in prepared.staged}
-    for name, (old, new) in changed.items():
-        entry = new or old
-        assert entry is not None
-        staged.setdefault(name, api.StagedFile(path=name, mode=entry.mode if new else 0, name=entry.name))
-    return tuple(changed), list(staged.values())
 
 
 def _description(opening: api.PullRequestOptions, messages: list[str]) -> tuple[str, str]:

@@ -5,7 +5,9 @@ from pathlib import Path
 
 from moorage.features.landing.api import PreparedCommit, PushTarget
 
-NOTHING_TO_COMMIT = 86  # an exit status that git does not use
+# Exit statuses that git does not use.
+NOTHING_TO_COMMIT = 86
+FAILED_WITH_HOOK = 87  # the commit failed, and a pre-commit hook may have run
 
 _START = """\
 set -eu
@@ -33,7 +35,8 @@ git read-tree --reset -i {tree}
 git update-index --add --remove --replace -- {whole}
 [ "$(git rev-parse -q --verify HEAD || :)" = {parent} ] || {{ echo "HEAD has moved meanwhile. Try again."; exit 1; }}
 [ "$(git write-tree)" != "$(git rev-parse -q --verify 'HEAD^{{tree}}' || :)" ] || exit {nothing}
-GIT_REFLOG_ACTION={mark} git -c core.logAllRefUpdates=true commit --quiet --cleanup=whitespace --file=-
+GIT_REFLOG_ACTION={mark} git -c core.logAllRefUpdates=true commit --quiet --cleanup=whitespace --file=- ||
+  if [ -x "$(git rev-parse --git-path hooks/pre-commit)" ]; then exit {failed}; else exit 1; fi
 """
 # This may run twice, so it runs no hook.
 _STAGE = """\
@@ -90,6 +93,7 @@ def commit(top: Path, prepared: PreparedCommit, mark: str) -> str:
         parent=prepared.parent or "",
         mark=mark,
         nothing=str(NOTHING_TO_COMMIT),
+        failed=str(FAILED_WITH_HOOK),
     )
 
 

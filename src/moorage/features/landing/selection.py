@@ -7,10 +7,12 @@ from pathlib import Path
 
 from moorage.core.text import clean
 from moorage.features.landing.api import CommitPlan, LeftOut, PreparedCommit, StagedFile
-from moorage.features.landing.replay import GitBlob
+from moorage.features.landing.blobs import GitBlob
 from moorage.features.landing.repository import Repository
 from moorage.workspace.errors import first_few
 from moorage.workspace.git import Git
+
+MAX_EDITED = 10_000
 
 
 @dataclass
@@ -49,6 +51,7 @@ class Selection:
         with self.repository.shared.on_files(self.repository.top) as git:
             git.run("read-tree", self.parent or "--empty")
             git.run("update-index", "-z", "--index-info", given=index_info(_written(git, new)).encode())
+            edited = self.repository.touched(git) | self.repository.staged_names(self.parent)
             return PreparedCommit(
                 plan=self.plan(),
                 message=message,
@@ -58,6 +61,7 @@ class Selection:
                 bases=self.bases,
                 shared=tuple(self.shared),
                 staged=tuple(_written(git, self.staged)),
+                edited=tuple(sorted(map(clean, edited))) if len(edited) <= MAX_EDITED else None,
             )
 
 

@@ -11,6 +11,7 @@ import re
 import stat
 from collections.abc import Iterable, Sequence
 from functools import cache, cached_property
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,15 +25,8 @@ from moorage.checkpoints.versions import Version, blob_hash, blob_name, is_linke
 from moorage.core.errors import MoorageError
 from moorage.core.text import clean
 from moorage.features.landing.api import LeftOut
-from moorage.features.landing.replay import (
-    GitBlob,
-    OverlapError,
-    is_superseded,
-    replay,
-    staged_after,
-    without_detours,
-    without_discarded,
-)
+from moorage.features.landing.blobs import GitBlob, OverlapError
+from moorage.features.landing.replay import Step, replay
 from moorage.features.landing.repository import Repository
 from moorage.features.landing.scanning import secrets_in
 from moorage.features.landing.selection import Selection
@@ -63,6 +57,10 @@ class _Removed(NamedTuple):
     lines: set[bytes] | None
     own_lines: set[bytes]
 
+    @property
+    def telling_lines(self) -> set[bytes]:
+        return self.own_lines or self.lines or set()
+
     def may_be_in(self, name: str, gained: set[bytes] | None) -> bool:
         """Whether it may have gone into the file that gains these lines. None means that they are not known."""
         if self.lines is None:
@@ -76,7 +74,7 @@ class _Removed(NamedTuple):
 
 def select(net: NetChanges, repository: Repository, secrets: Sequence[str], *, with_mine: bool) -> Selection:
     repository.require_settled()
-    if len(net.files) > MAX_FILES:
+    if sum(history.before != history.after for history in net.files.values()) > MAX_FILES:
         message = f"The session changed more than {MAX_FILES:,} files. Commit them with git, or have git ignore some."
         raise MoorageError("too_large", message)
     with repository.shared.on_files(repository.top) as files:
@@ -90,7 +88,7 @@ class _Selector:
         self._committed = repository.git.entries(parent) if parent else {}
         self._staged = repository.staged()
         self._room = MAX_READ_BYTES
-        self._commit_before = cache(repository.commit_before)
+        self._commits_since, self._differences = cache(repository.commits_since), cache(repository.differences)
         self._trusts_modes = files.answer("config", "--type=bool", "core.filemode") != "false"
         self._names = {path: shown_path(path, str(self._top)) for path in (*net.files, *sorted(net.unsure))}
         inside = [name for path, name in self._names.items() if self._is_inside(path)]
@@ -153,26 +151,27 @@ class _Selector:
             raise _LeftOutError("it is private, or may hold secrets")
         can_merge = self._can_merge(name, history)
         is_untracked = committed is None and history.before and name not in self._staged
-        if is_untracked and not (can_merge and self._before_deletion(name, history)):
+        if is_untracked and not (can_merge and None in history.versions and self._last_entry(name, history)):
             raise _LeftOutError("it was there before the session, and is not in git")
         if can_merge:
             self._merge(name, history, with_mine=with_mine)
             return
-        if len(history.versions) > 2 and not history.clean_from and self._original(name, history) == committed:
+        if len(history.versions) > 2 and not history.clean_from and self._entries(name, history) == [committed]:
             history = replace(history, versions=(history.before, history.after))  # none between them was committed
         self._take_whole(name, history, with_mine=with_mine)
 
-    def _original(self, name: str, history: FileHistory) -> TreeEntry | None:
-        """Return what this branch had for a file before the session changed it, if that is known."""
-        commit = self._commit_before(int(history.began_at)) if history.began_at else None
-        if commit is None or commit == self._selection.parent:
-            return self._committed.get(name) if commit else None
-        return self._selection.repository.entry(commit, name)
+    def _entries(self, name: str, history: FileHistory) -> list[TreeEntry | None]:
+        """Return the versions that HEAD has had of a file, from before the session changed it until now."""
+        began_at = int(history.changes[0].at)  # it is 0 if it is not known
+        commits = [*(self._commits_since(began_at) if began_at else ()), self._selection.parent]
+        links = (self._differences(old, new) for old, new in pairwise(commits) if old != new)
+        changes = [link[name] for link in links if name in link]
+        entries = [*(old for old, _ in changes), self._committed.get(name)]
+        return entries[1:] if commits[0] is None and history.before and changes else entries
 
-    def _original_blob(self, name: str, history: FileHistory) -> GitBlob | None:
-        if (entry := self._original(name, history)) and entry.name not in self._stored:
-            self._stored |= self._read_blobs([entry])
-        return self._blob(entry) if entry and entry.name in self._stored else None
+    def _last_entry(self, name: str, history: FileHistory) -> TreeEntry | None:
+        """Return git's last version of a file, even if its deletion has been committed since the session began."""
+        return self._committed.get(name) or next(filter(None, reversed(self._entries(name, history))), None)
 
     def _may_need_restoring(self, name: str, history: FileHistory) -> bool:
         """Whether a commit may hold changes to a file that the session has since put back as it found it."""
@@ -181,48 +180,49 @@ class _Selector:
             return False
         if committed and history.before and committed.name == history.before.content:
             return True  # only the mode can differ, which is cheaper to compare than to look up
-        return self._original(name, history) != committed
-
-    def _before_deletion(self, name: str, history: FileHistory) -> GitBlob | None:
-        """Return git's last version of a file that the session brought back after its deletion was committed."""
-        is_back = name not in self._committed and history.before and None in history.versions
-        return self._original_blob(name, history) if is_back else None
+        return len(self._entries(name, history)) > 1
 
     def _can_merge(self, name: str, history: FileHistory) -> bool:
         entries = filter(None, (self._committed.get(name), self._staged.get(name)))
         is_plain = name not in self._converted and all(entry.name in self._stored for entry in entries)
         sizes = [self._net.size(version) for version in set(history.versions) if version]
         path = self._top / name
+        is_plain = is_plain and self._are_saved(history)
         sizes += [size if (size := path.lstat().st_size) <= MAX_COMPARED_BYTES else None] if is_file(path) else []
         return is_plain and None not in sizes and self._has_room(max(filter(None, sizes), default=0))
+
+    def _are_saved(self, history: FileHistory) -> bool:
+        sides = {side for change in history.changes for side in (change.before, change.after) if side}
+        return None not in map(self._net.size, sides)
 
     def _merge(self, name: str, history: FileHistory, *, with_mine: bool) -> None:
         committed, staged = self._blob(self._committed.get(name)), self._blob(self._staged.get(name))
         working = self._cleaned(name, _working_blob(self._top / name), committed)
         if working == committed:
             return
-        versions = [
-            self._cleaned(name, self._saved_blob(each), committed) for each in history.versions[history.clean_from :]
-        ]
-        if len(versions) > 2 and versions[0] not in (None, committed):
-            original = self._original_blob(name, history)
-            versions = without_detours(versions, original) if original else versions
+        steps = self._steps(name, history, committed)
+        saved = [step.working for step in steps]
+        steps += [Step(working, is_sessions=False)] if working != saved[-1] else []
         try:
-            if history.clean_from and committed not in versions:
-                raise OverlapError
-            onto = committed or self._before_deletion(name, history)
-            new = self._replayed(name, history, versions, onto, with_mine=with_mine)
-            if (new := without_discarded(new, committed, versions[-1], working)) == committed:
+            entries = [self._committed.get(name)] if saved[0] == committed else self._entries(name, history)
+            commits = self._blobs(entries)
+            if origin := self._origin(name, history):
+                steps, commits = self._after_origin(origin, steps, commits)
+            if (new := replay(steps, commits)) == committed:
                 return
-            new_staged = staged_after(versions, committed, new, staged)
-            if staged not in (committed, new):
-                new_staged = without_discarded(new_staged, staged, versions[-1], working)
+            if new and new != commits[-1]:
+                sources = self._sources(name, _gained(new, commits[-1]))
+                self._require_committed([each for each in sources if each.history != origin], with_mine=with_mine)
+            if staged in (committed, new):
+                new_staged = new
+            elif new is None and staged not in saved[1:]:  # what the user staged stays, even in a deleted file
+                new_staged = staged
+            else:
+                new_staged = replay(steps, [*commits, staged])
         except OverlapError:
-            if not history.clean_from and is_superseded(versions, committed, working):
-                return
             if not with_mine:
                 raise
-            if staged not in (committed, working, *versions):
+            if staged not in (committed, working, *saved):
                 raise _LeftOutError("you have staged another version of it") from None
             new = new_staged = working
         if new and self._adds_secret(new.data, committed.data if committed else b""):
@@ -233,40 +233,39 @@ class _Selector:
             self._selection.shared.append(name)
         self._selection.changes[name] = (committed, new)
 
-    def _replayed(
-        self,
-        name: str,
-        history: FileHistory,
-        versions: Sequence[GitBlob | None],
-        onto: GitBlob | None,
-        *,
-        with_mine: bool,
-    ) -> GitBlob | None:
-        """Return the version to commit. A file that the session moved here leaves out the user's edits to it."""
-        is_new = onto is None and history.before is None and not history.clean_from
-        arrived = history.versions[1] if is_new else None
-        if arrived and (origin := self._origins.get(arrived.content)) and origin not in self._converted:
-            return replay(versions[1:], self._committed_origin(origin))
-        if (new := replay(versions, onto)) is None or new == onto:
-            return new
-        lines = _lines(new.data)
-        gained = lines and lines - (_lines(onto.data if onto else b"") or set())
-        sources = self._sources(name, gained)
-        if is_new and gained and len(sources) == 1 and sources[0].lines and not sources[0].history.clean_from:
-            source = sources[0]
-            committed = self._committed_origin(source.name)
-            if source.name not in self._converted:
-                before = self._cleaned(source.name, self._saved_blob(source.history.before), committed)
-                return replay([before, *versions[1:]], committed)
-        self._require_committed(sources, with_mine=with_mine)
-        return new
+    def _steps(self, name: str, history: FileHistory, committed: GitBlob | None) -> list[Step]:
+        @cache
+        def blob(version: Version | None) -> GitBlob | None:
+            return self._cleaned(name, self._saved_blob(version), committed)
 
-    def _committed_origin(self, name: str) -> GitBlob | None:
-        if (entry := self._committed.get(name)) is None:
+        steps: list[Step] = []
+        for change in history.changes:
+            if not steps or steps[-1].working != blob(change.before):
+                steps.append(Step(blob(change.before), is_sessions=False))
+            steps.append(Step(blob(change.after), is_sessions=True))
+        return steps
+
+    def _origin(self, name: str, history: FileHistory) -> FileHistory | None:
+        """Return the file that the session moved here, so that the user's edits to that one are left out too."""
+        if history.before or not (arrived := history.changes[0].after):
+            return None
+        if not (origin := self._origins.get(arrived.content)):
+            lines = _lines(self._net.read(arrived.content))
+            sources = [each for each in self._removed if lines and each.may_be_in(name, lines)]
+            origin = sources[0].history if len(sources) == 1 and sources[0].lines else None
+        return origin if origin and self._names[origin.path] not in self._converted else None
+
+    def _after_origin(
+        self, origin: FileHistory, steps: list[Step], commits: list[GitBlob | None]
+    ) -> tuple[list[Step], list[GitBlob | None]]:
+        """Return a moved file's steps and commits under both its names."""
+        name = self._names[origin.path]
+        earlier = self._blobs(filter(None, self._entries(name, origin)))
+        if not (commits := [*earlier, *filter(None, commits)]):
             raise _LeftOutError(f"it was {clean(name)}, which is not in git")
-        if entry.name not in self._stored and name not in self._converted:
+        if not self._are_saved(origin):
             raise OverlapError
-        return self._blob(entry) if entry.name in self._stored else None
+        return [*(step for step in self._steps(name, origin, commits[0]) if step.working), *steps[1:]], commits
 
     def _sources(self, name: str, gained: set[bytes] | None) -> list[_Removed]:
         """Return the removed files whose uncommitted work may now be in this one."""
@@ -274,7 +273,7 @@ class _Selector:
         if name not in self._committed:
             return found
         # If only the new name is in HEAD, the move may be committed already. Only the lines can show that it is not.
-        return [each for each in found if each.name in self._committed or (gained and each.lines)]
+        return [each for each in found if each.name in self._committed or (gained or set()) & each.telling_lines]
 
     @cached_property
     def _removed(self) -> list[_Removed]:
@@ -287,10 +286,10 @@ class _Selector:
         removed = []
         for name, history in gone.items():
             versions = history.versions[history.clean_from :]
-            first, entry = next(filter(None, versions), None), self._committed.get(name)
+            first, entry = next(filter(None, versions), None), self._last_entry(name, history)
             if first is None or name in ignored or self._is_known_clean(name, history):
                 continue
-            old = self._blob(entry) if entry and entry.name in self._stored else None
+            old = self._blob(entry) if entry and self._load([entry]) else None
             blob = self._cleaned(name, self._saved_blob(first), old) if self._has_room(self._net.size(first)) else None
             if blob and old and blob.data == old.data:
                 continue
@@ -305,7 +304,7 @@ class _Selector:
 
     def _is_known_clean(self, name: str, history: FileHistory) -> bool:
         """Whether HEAD has one of the file's versions. The index vouches for a version that was too large to hash."""
-        if (committed := self._committed.get(name)) is None:
+        if (committed := self._last_entry(name, history)) is None:
             return False
         contents = [version.content for version in history.versions[history.clean_from :] if version]
         stamps = [_index_stamp(content) for content in contents if is_linked(content)]
@@ -328,14 +327,10 @@ class _Selector:
         self._selection.bases[name] = hashes
 
     @cached_property
-    def _origins(self) -> dict[str, str]:
-        """The names of the files that the session removed, by the content that they had before it."""
+    def _origins(self) -> dict[str, FileHistory]:
+        """The files that the session removed, by the content that they had before it."""
         removed = (each for each in self._net.files.values() if each.after is None)
-        return {
-            each.before.content: self._names[each.path]
-            for each in removed
-            if each.before and self._net.size(each.before)
-        }
+        return {each.before.content: each for each in removed if each.before and self._net.size(each.before)}
 
     def _take_whole(self, name: str, history: FileHistory, *, with_mine: bool) -> None:
         """Git's filters may run only in the sandbox, so such a file cannot be compared with HEAD here."""
@@ -375,13 +370,21 @@ class _Selector:
 
     @cached_property
     def _touched(self) -> set[str]:
-        """The files whose size or times are not as the index has them. If git cannot tell, that is all of them."""
-        index = self._files.with_index(self._selection.repository.git.folder / "index")
-        listed = index.attempt("diff-files", "--name-only", "-z", "--ignore-submodules=all")
-        return set(self._committed) if listed.returncode else set(map(os.fsdecode, listed.stdout.split(b"\0")))
+        return self._selection.repository.touched(self._files)
 
     def _blob(self, entry: TreeEntry | None) -> GitBlob | None:
         return GitBlob(entry.mode, self._stored[entry.name]) if entry else None
+
+    def _blobs(self, entries: Iterable[TreeEntry | None]) -> list[GitBlob | None]:
+        if not self._load(filter(None, entries := list(entries))):
+            raise OverlapError
+        return list(map(self._blob, entries))
+
+    def _load(self, entries: Iterable[TreeEntry]) -> bool:
+        """Return whether there was room to read them all."""
+        if missing := [entry for entry in entries if entry.name not in self._stored]:
+            self._stored |= self._read_blobs(missing)
+        return all(entry.name in self._stored for entry in missing)
 
     def _saved_blob(self, version: Version | None) -> GitBlob | None:
         return GitBlob(git_mode(version), self._net.read(version.content)) if version else None
@@ -408,6 +411,11 @@ def _lines(data: bytes) -> set[bytes] | None:
     if b"\0" in data:
         return None
     return {line.strip() for line in split_lines(data) if re.search(rb"[\w\x80-\xff]", line)}
+
+
+def _gained(new: GitBlob, old: GitBlob | None) -> set[bytes] | None:
+    lines = _lines(new.data)
+    return lines and lines - (_lines(old.data if old else b"") or set())
 
 
 def _index_stamp(linked: str) -> tuple[int, ...]:
