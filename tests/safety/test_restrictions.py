@@ -77,6 +77,7 @@ prefix_rule(pattern=open("made", "w"), decision="forbidden")
         ({"edit": {"$HOME/a/*": "deny", "src/*.lock": "deny"}}, ["Edit(~/a/**)", "Edit(src/**/*.lock)"], []),
         ({"bash": {"rm *": "deny", "*": "allow"}}, [], []),
         ({"bash": {"rm *": "deny", "rm ?": "allow"}}, [], ["Bash(rm *)"]),
+        ({"bash": {"rm *": "deny", "*": "ask"}}, [], ["Bash(rm *)"]),
         ("allow", [], []),
     ],
 )

@@ -44,11 +44,14 @@ def opencode_rules(permission: object) -> Iterator[tuple[Literal["deny", "ask"] 
         yield None, f"all after the first {MAX_ENTRIES:,}"
     for at, entry in enumerate(entries[:MAX_ENTRIES]):
         later = entries[at + 1 :]
-        if not entry.restricts or any(other.covers(entry) for other in later):
+        if not entry.restricts:
             continue
-        if (rule := _rule(entry)) is None or entry.action not in ("deny", "ask"):
+        action = next((other.action for other in reversed(later) if other.covers(entry)), entry.action)
+        if action == "allow":
+            continue
+        if (rule := _rule(entry)) is None or action not in ("deny", "ask"):
             yield None, str(entry)
-        elif entry.action == "ask" or any(other.action != "deny" and entry.covers(other) for other in later):
+        elif action == "ask" or any(other.action != "deny" and entry.covers(other) for other in later):
             yield "ask", rule
         else:
             yield "deny", rule
