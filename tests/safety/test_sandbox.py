@@ -100,6 +100,22 @@ def test_a_socket_made_outside_is_refused_and_one_made_inside_works(boxed):
 
 
 @pytest.mark.skipif(LANDLOCK < 9, reason="needs Linux 7.1")
+def test_a_credential_file_that_is_replaced_stays_hidden_from_a_running_command(boxed):
+    names = (".git-credentials", ".config/git/credentials")
+    for name in (*names, ".config/git/ignore", ".config/other/settings", "notes"):
+        boxed.file(f"../{name}", "old\n")
+    boxed.hand_over()
+    reads = "(cd; cat .git-cred* .config/git/* .config/other/* notes 2> /dev/null); cat /dev/stdin; echo $?"
+    boxed.start(steps(bash(f"{gated()}; {reads}"), "Done."), mode="auto")
+    boxed.started()
+    for name in (*names, ".config/other/settings"):
+        boxed.file("../new", "secret\n" if name in names else "new\n").replace(boxed.home / name)
+    boxed.file("go", "")
+    boxed.wait()
+    assert boxed.events(p.ToolFinished)[0].text.split() == ["old", "new", "old", "0"]
+
+
+@pytest.mark.skipif(LANDLOCK < 9, reason="needs Linux 7.1")
 @as_one_user
 def test_a_socket_made_outside_after_a_command_began_is_refused_and_another_command_s_works(boxed):
     serve = "s = socket.socket(socket.AF_UNIX); s.bind('own.sock'); s.listen(); time.sleep(300)"

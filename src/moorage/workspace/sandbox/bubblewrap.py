@@ -67,7 +67,7 @@ class Bubblewrap(Struct, frozen=True):
         own = [RUN, SHARED_MEMORY, layout.cache, *([TMP] if scope.has_own_tmp and not scope.shared_tmp else [])]
         options = [f"tasks={layout.max_tasks}", *(f"link={folder}" for folder in layout.git_copies)]
         options += [*(f"sockets={folder}" for folder in own), *(["network=host"] if with_network else [])]
-        options += [f"cover={path}" for path in sockets]
+        options += [*(f"cover={path}" for path in sockets), *(f"seal={folder}" for folder in _sealed(layout))]
         return [*start, *_CAPABLE, "--", self.python, "-I", "-S", str(TOOLS / "confine.pyc"), *options, "--"]
 
     def wrap_isolated(self, hidden: Sequence[Path], shown: Mapping[str, str], folder: Path) -> list[str]:
@@ -109,6 +109,13 @@ def _visible(layout: Layout, paths: Sequence[Path]) -> list[Path]:
     """Return the paths that a command would see if they were not hidden."""
     shared = [*_carried_in(layout), *layout.writable, *layout.readable, *([] if layout.scope.has_own_tmp else [TMP])]
     return [path for path in paths if is_in(path, shared) or not is_in(path, [TMP, RUN])]
+
+
+def _sealed(layout: Layout) -> list[Path]:
+    """Return the folders above each hidden file. One in which commands create files cannot be sealed."""
+    changeable = [*layout.writable, *layout.scope.folders, TMP, RUN]
+    files = [path for path in outermost(layout.hidden) if path.is_file() and not is_in(path, changeable)]
+    return sorted({folder for path in files for folder in path.parents})
 
 
 def _mounts(layout: Layout) -> Iterator[str]:

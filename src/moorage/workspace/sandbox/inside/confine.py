@@ -1,6 +1,7 @@
 """The last step into a Linux sandbox. It does what bubblewrap cannot, drops its capabilities, and runs the command.
 
-    python -I -S confine.pyc [tasks=N] [link=GIT_FOLDER] [cover=SOCKET] [sockets=FOLDER] [network=host] -- COMMAND...
+    python -I -S confine.pyc [tasks=N] [link=GIT_FOLDER] [cover=SOCKET] [sockets=FOLDER] [seal=FOLDER] [network=host]
+        -- COMMAND...
 
 Every command pays for its start, so it imports only modules that are written in C.
 """
@@ -18,7 +19,8 @@ _CLONE_THE_LINK = 0x1 | 0x100 | posix.O_CLOEXEC
 _BIND = 0x1000
 _FROM_DESCRIPTOR = 0x4
 _PATH_ONLY = 0o10000000 | posix.O_CLOEXEC
-_REFER, _RESOLVE_UNIX = 1 << 13, 1 << 16
+_READ_FILE, _REFER, _RESOLVE_UNIX = 1 << 2, 1 << 13, 1 << 16
+_MAX_SEALED_ENTRIES = 5000
 _ABSTRACT_SINCE, _RESOLVE_UNIX_SINCE = 6, 9  # versions of Landlock
 _DROP_BOUND, _SYS_ADMIN, _SET_CAPABILITIES = 24, 21, 8
 _CAPABILITIES_V3 = 0x20080522
@@ -38,9 +40,14 @@ class _Library:
     _handle = _LIBRARY
 
 
+_functions: dict[str, _Function] = {}
+
+
 def _call(name: str, *arguments: int | bytes | None) -> int:
     given = (_Long(value) if isinstance(value, int) else value for value in arguments)
-    result: int = _Function((name, _Library))(*given)  # type: ignore[arg-type]
+    if name not in _functions:
+        _functions[name] = _Function((name, _Library))  # type: ignore[arg-type]
+    result: int = _functions[name](*given)
     return result
 
 
@@ -95,10 +102,32 @@ def _allow_own_sockets(ruleset: int) -> None:
         posix.close(descriptor)
 
 
-def _close_outside_sockets(folders: list[str], *, shares_network: bool) -> None:
-    """Block Unix sockets outside these folders, whenever they were made and whatever name they are reached by."""
+def _allow_reading(ruleset: int, path: str, sealed: list[str]) -> None:
+    """Allow reading all below a path. In a sealed folder, allow only the entries that it has now."""
+    try:
+        names = posix.listdir(path) if path in sealed else None
+    except OSError:
+        names = None
+    if names is not None and len(names) <= _MAX_SEALED_ENTRIES:
+        for name in names:
+            _allow_reading(ruleset, f"{path.rstrip('/')}/{name}", sealed)
+        return
+    try:
+        descriptor = posix.open(path, _PATH_ONLY | posix.O_NOFOLLOW)
+    except OSError:
+        return
+    _allow(ruleset, descriptor, _READ_FILE)
+    posix.close(descriptor)
+
+
+def _restrict(folders: list[str], sealed: list[str], *, shares_network: bool) -> None:
+    """Block Unix sockets outside these folders, whenever they were made and whatever name they are reached by.
+
+    Also block any file that later appears in a `sealed` folder, since replacing a hidden file removes its mount.
+    """
     version = _call("syscall", _CREATE_RULESET, None, 0, 1)
     rights = _REFER | _RESOLVE_UNIX if version >= _RESOLVE_UNIX_SINCE else 0
+    rights |= _READ_FILE if rights and sealed else 0
     scopes = int(shares_network and version >= _ABSTRACT_SINCE)
     if not (rights or scopes):
         return
@@ -110,6 +139,10 @@ def _close_outside_sockets(folders: list[str], *, shares_network: bool) -> None:
             if posix.access(folder, posix.F_OK):
                 _allow(ruleset, posix.open(folder, _PATH_ONLY), _RESOLVE_UNIX)
         _allow_own_sockets(ruleset)
+    if rights & _READ_FILE:
+        _allow_reading(ruleset, "/", sealed)
+        for stream in range(3):  # these were opened outside, and /dev/stdin opens one again
+            _allow(ruleset, stream, _READ_FILE)
     if _call("syscall", _RESTRICT_SELF, ruleset, 0):
         sys.exit("The sandbox could not close the machine's sockets.")
 
@@ -142,7 +175,8 @@ def main() -> None:
         _cover(socket)
     _drop_capabilities()
     socket_folders = [value for name, value in options if name == "sockets"]
-    _close_outside_sockets(socket_folders, shares_network=("network", "host") in options)
+    sealed = [value for name, value in options if name == "seal"]
+    _restrict(socket_folders, sealed, shares_network=("network", "host") in options)
     if tasks := dict(options).get("tasks"):
         _limit_resources(int(tasks))
     for number in (_signal.SIGPIPE, _signal.SIGXFSZ):  # Python ignores these, and the command would inherit that
