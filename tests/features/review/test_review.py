@@ -129,6 +129,15 @@ def test_an_earlier_turn_is_reverted_without_the_later_one(rig):
     assert rig.json("review", "--files", "--turn", "1") == []
 
 
+def test_a_command_in_a_subfolder_acts_on_the_repository_s_session_but_does_not_continue_it(rig):
+    rig.file(".git/HEAD", "")
+    file = rig.file("src/a.txt", "old\n")
+    work(rig, "echo new > src/a.txt")
+    assert rig.cli("revert", "a.txt", cwd=file.parent).stdout.startswith("Reverted src/a.txt.")
+    assert file.read_text() == "old\n"
+    assert "has no session yet" in rig.cli("run", "-c", "Go on.", cwd=file.parent).stderr
+
+
 def test_a_revert_that_would_take_the_users_edit_is_refused(rig):
     rig.file("a.txt", LINES)
     work(rig, TWO_HUNKS)

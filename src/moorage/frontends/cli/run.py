@@ -73,7 +73,8 @@ def _private_client(stack: contextlib.ExitStack) -> BlockingClient:
 
 
 def _resumed(client: BlockingClient, args: RunArgs) -> p.SessionInfo:
-    session = client.call(p.SessionQuery(session_id=inputs.session_named(client, args.session, args.cwd))).session
+    session_id = inputs.session_to_continue(client, args.session, args.cwd)
+    session = client.call(p.SessionQuery(session_id=session_id)).session
     if args.cwd and str(Path(inputs.absolute(args.cwd)).resolve()) != session.cwd:
         raise MoorageError("usage", f"Session {session.id} works in {session.cwd}. Leave out --cwd, or use --add-dir.")
     return session

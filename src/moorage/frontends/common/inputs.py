@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
+from moorage.checkouts import holds_repository
 from moorage.client import BlockingClient
 from moorage.core.errors import MoorageError
 from moorage.core.text import clean, parse_json
@@ -58,15 +59,29 @@ def absolute(path: str | None) -> str:
         raise MoorageError("usage", "The current folder no longer exists.") from None
 
 
-def session_named(client: BlockingClient, name: str | None, cwd: str | None = None) -> str:
+def session_named(client: BlockingClient, name: str | None) -> str:
+    """Without a name, it is the latest session of this folder, or else of the nearest above it in its repository."""
     if name is not None:
         return name
-    folder = absolute(cwd)
-    latest = SessionList(cwd=None if client.url and not cwd else folder, include_snoozed=True, limit=1)
-    for session in client.call(latest).sessions:
-        return session.id
+    if client.url:
+        return _latest_session(client, [None])
+    here = Path(absolute(None))
+    levels = [here, *here.parents]
+    top = next((at for at, level in enumerate(levels) if holds_repository(level)), 0)
+    return _latest_session(client, [str(level) for level in levels[: top + 1]])
+
+
+def session_to_continue(client: BlockingClient, name: str | None, cwd: str | None) -> str:
+    """A session from a folder above would give the agent a wider workspace than the user meant."""
+    return _latest_session(client, [None if client.url and not cwd else absolute(cwd)]) if name is None else name
+
+
+def _latest_session(client: BlockingClient, folders: Sequence[str | None]) -> str:
+    for folder in folders:
+        for session in client.call(SessionList(cwd=folder, include_snoozed=True, limit=1)).sessions:
+            return session.id
     raise MoorageError(
-        "not_found", f"{client.url or folder} has no session yet. Start one with `moorage` or `moorage run`."
+        "not_found", f"{client.url or folders[0]} has no session yet. Start one with `moorage` or `moorage run`."
     )
 
 

@@ -13,7 +13,7 @@ from moorage import protocol as p
 from moorage.client import BlockingClient, MoorageError
 from moorage.core.text import clean
 from moorage.frontends.common.commands import ModelArgs, SessionArgs, WorkspaceArgs, command, flag, option, words
-from moorage.frontends.common.inputs import absolute, remote_url, session_named
+from moorage.frontends.common.inputs import absolute, remote_url, session_to_continue
 from moorage.frontends.common.output import note, say
 from moorage.frontends.tui import terminal
 from moorage.frontends.tui.spec import SessionSpec
@@ -72,7 +72,7 @@ def _local_folder(written: str | None) -> str:
 
 
 def _found(client: BlockingClient, name: str | None, cwd: str | None) -> SessionSpec:
-    return SessionSpec.from_info(client.call(p.SessionFind(session_id=session_named(client, name, cwd))))
+    return SessionSpec.from_info(client.call(p.SessionFind(session_id=session_to_continue(client, name, cwd))))
 
 
 def _open(find: Callable[[BlockingClient], SessionSpec], url: str | None, prompt: str) -> None:
