@@ -172,6 +172,23 @@ def test_a_new_host_applies_only_the_events_after_the_cache(hosts, monkeypatch):
     assert hosts.applied == []
 
 
+def test_a_run_of_quick_turns_writes_one_file(hosts, monkeypatch):
+    hosts.talk("One.")
+    written = []
+    monkeypatch.setattr(cache.LogCache, "write", lambda self, db, name, folded: written.append(folded.seq))
+
+    async def ask_twice(core):
+        session = await core.sessions.open("s")
+        feature = core.services.feature(caching.Caching)
+        feature.refresh_soon(session, 1)
+        await asyncio.sleep(0)  # its delay begins
+        feature.refresh_soon(session, 5)
+
+    monkeypatch.setattr(caching, "EVENTS_BEHIND", 1)
+    hosts.run(ask_twice)
+    assert written == [5]
+
+
 @pytest.mark.parametrize(
     "damage",
     [

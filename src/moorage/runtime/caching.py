@@ -65,15 +65,16 @@ class Caching(Feature):
         """Extend the cache to a stored event after which no turn is open, unless it is nearly there."""
         if through - self._cached.get(session, 0) >= EVENTS_BEHIND:
             self._wanted[session] = through
-            self.run_in_background(session, partial(self._refresh, session), busy=False)
+            self.run_in_background(session, partial(self._refresh, session, through), busy=False)
 
     async def forget(self, session_id: str) -> None:
         await asyncio.to_thread(self.services.cache.remove, session_id)
 
-    async def _refresh(self, session: Session) -> None:
+    async def _refresh(self, session: Session, through: int) -> None:
         await asyncio.sleep(DELAY_SECONDS)
+        if self._wanted[session] != through:
+            return  # this runs again for the later event
         async with self._one_at_a_time:
-            through = self._wanted[session]
             if session.is_closed or through - self._cached.get(session, 0) < EVENTS_BEHIND:
                 return
             try:
