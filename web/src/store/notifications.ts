@@ -75,7 +75,9 @@ function announceChanges(): void {
         continue;
       }
       const options = { body: titleOf(row), tag: row.id, renotify: true, icon: "/static/icon.png", data: hash };
-      navigator.serviceWorker.ready.then((worker) => worker.showNotification(STATE_LABELS[state], options));
+      navigator.serviceWorker.ready
+        .then((worker) => worker.showNotification(STATE_LABELS[state], options))
+        .catch(() => permission.value = Notification.permission); // the user may have taken it back since
     }
   });
 }

@@ -96,8 +96,13 @@ async function sendNext(entry: Entry): Promise<void> {
   } catch (error) {
     const refused = { state: "refused", problem: messageOf(error), refusals: (entry.refusals ?? 0) + 1 } as const;
     const isThisTry = ({ id, refusals }: Entry) => id === entry.id && refusals === entry.refusals;
-    await change((entries) => entries.map((each) => isThisTry(each) ? { ...each, ...refused } : each));
-    for (const step of undo) await step().catch(() => {}); // another tab may have done it
+    const refuse = (entries: Entry[]) => entries.map((each) => isThisTry(each) ? { ...each, ...refused } : each);
+    try {
+      await change(refuse);
+      for (const step of undo) await step().catch(() => {}); // another tab may have done it
+    } catch {
+      outbox.value = refuse(outbox.value); // the storage is failing, and this tab would else try again without end
+    }
   } finally {
     busyTargets.delete(target);
     outbox.value = [...outbox.value]; // the next one is due

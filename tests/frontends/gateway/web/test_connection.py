@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 from moorage import protocol as p
 from moorage.testing import Call
 from tests.frontends.gateway.test_mcp import authorize, register
-from tests.frontends.gateway.web.browser import box, pick, press, send
+from tests.frontends.gateway.web.browser import box, button, pick, press, send
 from tests.frontends.gateway.web.scene import edit
 from tests.rig import bash, gated, steps, until
 
@@ -125,6 +125,57 @@ def test_after_sleep_a_connection_that_only_looks_open_is_replaced(rig, gateway,
         gateway.process.send_signal(signal.SIGCONT)
     expect(page.locator("#offline")).to_be_empty()
     expect(page.locator(".markdown")).to_have_text(["Before.", "While it slept."])
+
+
+def test_a_request_made_while_the_socket_closes_is_sent_on_the_next_one(rig, device, open_app):
+    device.context.add_init_script("""globalThis.WebSocket = class extends WebSocket {
+        constructor(...given) { super(...given); globalThis.lastSocket = this; }
+    }""")
+    rig.start(steps(Call("Write", {"path": "m", "content": ""}), "Done."), mode="ask")
+    yes = button(open_app(), "Yes")
+    expect(yes).to_be_enabled()
+    assert yes.evaluate("yes => (lastSocket.close(), yes.click(), lastSocket.readyState === WebSocket.CLOSING)")
+    expect(yes.page.locator(".markdown")).to_have_text(["Done."])
+    assert device.faults == []
+
+
+def test_a_message_waits_for_the_user_if_the_outbox_fails_after_storing_it(rig, device, open_app):
+    rig.turn(["Before."])
+    rig.model.play(["Received."])
+    page = open_app()
+    page.evaluate("""() => {
+        const put = IDBObjectStore.prototype.put;
+        globalThis.mend = () => IDBObjectStore.prototype.put = put;
+        IDBObjectStore.prototype.put = function (value, key) {
+            if (key === "moorage.outbox" && value[0]?.state !== "waiting") throw new Error("The disk is full.");
+            return put.call(this, value, key);
+        };
+    }""")
+    send(page, "Keep this.")
+    expect(page.get_by_label("Outbox")).to_contain_text("The disk is full.")
+    page.evaluate("void mend()")
+    press(page.get_by_label("Outbox"), "Try again")
+    expect(page.locator(".markdown")).to_have_text(["Before.", "Received."])
+    assert device.faults == []
+
+
+def test_a_notification_that_the_browser_no_longer_allows_is_dropped(rig, device, open_app):
+    device.context.grant_permissions(["notifications"])
+    session = rig.session(mode="ask")
+    page = open_app("settings")
+    expect(page.get_by_text("Web Push is not available")).to_be_visible()
+    page.evaluate("""() => {
+        const show = ServiceWorkerRegistration.prototype.showNotification;
+        ServiceWorkerRegistration.prototype.showNotification = function (title, options) {
+            return show.call(this, title, options).finally(() => setTimeout(() => globalThis.wasTried = true));
+        };
+    }""")
+    device.context.clear_permissions()
+    until(lambda: page.evaluate("Notification.permission") != "granted", "the permission to end")
+    rig.start(steps(Call("Write", {"path": "m", "content": ""}), "Done."), session=session)
+    until(lambda: page.evaluate("globalThis.wasTried"), "the notification")
+    page.evaluate("new Promise(requestAnimationFrame)")
+    assert device.faults == []
 
 
 def test_a_read_only_device_follows_and_is_sent_away_when_it_is_revoked(rig, open_app):
