@@ -102,6 +102,7 @@ class Hosts:
         self.root, self.applied = root, []
         self.file = root.log_cache / "s"
         root.create()
+        monkeypatch.setattr(caching, "MIN_EVENTS", 1)
         monkeypatch.setattr(caching, "EVENTS_BEHIND", 8)
         monkeypatch.setattr(caching, "DELAY_SECONDS", 0)
         monkeypatch.setattr(log, "apply", self._apply)
@@ -204,9 +205,11 @@ def test_a_run_of_quick_turns_writes_one_file(hosts, monkeypatch):
 def test_a_damaged_file_is_replaced(hosts, damage):
     hosts.talk(WORDS, WORDS)
     right = hosts.open()
-    hosts.file.write_bytes(damage(hosts.file.read_bytes()))
-    assert (hosts.open(), len(hosts.applied)) == (right, 8)
-    assert (hosts.open(), len(hosts.applied)) == (right, 0)
+    whole = hosts.file.read_bytes()
+    assert damage(whole) != whole
+    hosts.file.write_bytes(damage(whole))
+    assert hosts.open() == right
+    assert hosts.file.read_bytes() == whole
 
 
 def test_a_file_of_another_build_is_not_used(hosts, monkeypatch):
@@ -302,7 +305,7 @@ def test_a_long_session_goes_on_from_its_cache_after_a_crash(own):
     own.turn(steps(bash("echo high > tide.txt"), "Done."), mode="auto")
     session = own.sessions[-1]
     own.model.play(lambda _: "Yes.")
-    while own.snapshot().session.last_seq < 20 + caching.EVENTS_BEHIND:
+    while own.snapshot().session.last_seq < 20 + caching.MIN_EVENTS:
         own.turn(session=session)
     until((own.root.log_cache / session).exists, "the cache")
     before = own.client.call(p.ViewQuery(session_id=session, after=0))

@@ -26,7 +26,8 @@ from moorage.tools.loader import LoadTools
 from moorage.view.feature import FeatureView
 from moorage.view.projector import Projector
 
-EVENTS_BEHIND = 500  # fewer are applied in about the time that reading a file takes
+MIN_EVENTS = 500  # a shorter log is folded in about the time that reading a file takes
+EVENTS_BEHIND = 200
 DELAY_SECONDS = 2.0  # so that clients are served first, and a run of quick turns writes one file
 
 log = logging.getLogger(__name__)
@@ -50,9 +51,9 @@ class Caching(Feature):
 
     async def cached_projector(self, session: Session) -> Projector:
         """A projector that has as many of the session's events as the cache does."""
-        if session.stored_seq < EVENTS_BEHIND:
+        if session.stored_seq < MIN_EVENTS:
             return self.new_projector(session.state.id)
-        projector = await self.services.database.read(partial(self._restore, session.state.id))
+        projector = await self.services.database.read(partial(self._restore, session.state.id, after_load=True))
         self._cached.setdefault(session, projector.seq)
         return projector
 
@@ -63,7 +64,7 @@ class Caching(Feature):
 
     def refresh_soon(self, session: Session, through: int) -> None:
         """Extend the cache to a stored event after which no turn is open, unless it is nearly there."""
-        if through - self._cached.get(session, 0) >= EVENTS_BEHIND:
+        if through >= MIN_EVENTS and through - self._cached.get(session, 0) >= EVENTS_BEHIND:
             self._wanted[session] = through
             self.run_in_background(session, partial(self._refresh, session, through), busy=False)
 
@@ -87,7 +88,7 @@ class Caching(Feature):
         """Return the event that the cache now ends with."""
         with contextlib.closing(self.services.database.open_reader()) as db:
             with transaction(db):
-                projector = self._restore(session_id, db)
+                projector = self._restore(session_id, db, after_load=False)  # the new file will vouch for every row
                 if through - projector.seq < EVENTS_BEHIND:
                     return projector.seq
                 for encoded in events_between(db, session_key(db, session_id), projector.seq, through):
@@ -95,7 +96,7 @@ class Caching(Feature):
             self.services.cache.write(db, session_id, Folded(through, *projector.save()))
         return through
 
-    def _restore(self, session_id: str, db: apsw.Connection) -> Projector:
+    def _restore(self, session_id: str, db: apsw.Connection, *, after_load: bool) -> Projector:
         projector = self.new_projector(session_id)
-        self.services.cache.read(db, session_id, lambda folded: projector.restore(folded.state, folded.view))
+        self.services.cache.read_both(db, session_id, projector.restore, after_load=after_load)
         return projector

@@ -13,7 +13,7 @@ import threading
 import zlib
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import BinaryIO, NamedTuple, TypeVar
 
 import apsw
 import msgspec
@@ -38,14 +38,18 @@ class Folded(NamedTuple):
     view: bytes
 
 
+class _Part(Struct, frozen=True):
+    size: int
+    checksum: int
+
+
 class _Header(Struct, frozen=True):
     """A file's first line. The state and then the view follow it."""
 
     build: str
     seq: int
     log_digest: str
-    state_bytes: int
-    checksum: int
+    parts: tuple[_Part, _Part]
 
 
 class LogCache:
@@ -53,28 +57,25 @@ class LogCache:
         self._folder = folder
         self._build = build
         self._changing = threading.Lock()
+        self._last_checked: tuple[str, int, str | None] | None = None
 
-    def read(self, db: apsw.Connection, session_id: str, decode: Callable[[Folded], T]) -> T | None:
+    def read_state(self, db: apsw.Connection, session_id: str, decode: Callable[[bytes], T]) -> T | None:
         """Return None if the session has no file that can be trusted."""
-        try:
-            with (self._folder / session_id).open("rb") as file:
-                header = msgspec.json.decode(file.readline(), type=_Header)
-                if header.build != self._build or header.log_digest != _log_digest(db, session_id, header.seq):
-                    return None
-                folded = Folded(header.seq, file.read(header.state_bytes), file.read())
-            return decode(folded) if header.checksum == _checksum(folded) else None
-        except FileNotFoundError:
-            return None
-        except Exception as error:  # whatever it is, the log can still be folded
-            log.warning("the cache of session %s is not used: %r", session_id, error)
-            return None
+        return self._read(db, session_id, decode, parts=1, after_load=False)
+
+    def read_both(
+        self, db: apsw.Connection, session_id: str, decode: Callable[[bytes, bytes], T], *, after_load: bool
+    ) -> T | None:
+        """The same for the state and the view. With `after_load`, rows that the load has just hashed are not read."""
+        return self._read(db, session_id, decode, parts=2, after_load=after_load)
 
     def write(self, db: apsw.Connection, session_id: str, folded: Folded) -> None:
         """Call this outside a transaction, so that it sees whether the session has been deleted meanwhile."""
         with self._changing:
             if (digest := _log_digest(db, session_id, folded.seq)) is None:
                 return
-            header = _Header(self._build, folded.seq, digest, len(folded.state), _checksum(folded))
+            state, view = (_Part(len(part), zlib.crc32(part)) for part in (folded.state, folded.view))
+            header = _Header(self._build, folded.seq, digest, (state, view))
             parts = (msgspec.json.encode(header), b"\n", folded.state, folded.view)
             self._folder.mkdir(mode=0o700, exist_ok=True)
             path = self._folder / session_id
@@ -87,6 +88,26 @@ class LogCache:
         with self._changing, contextlib.suppress(FileNotFoundError, NotADirectoryError):
             (self._folder / session_id).unlink()
 
+    def _read(
+        self, db: apsw.Connection, session_id: str, decode: Callable[..., T], *, parts: int, after_load: bool
+    ) -> T | None:
+        try:
+            with (self._folder / session_id).open("rb") as file:
+                header = msgspec.json.decode(file.readline(), type=_Header)
+                if header.build != self._build:
+                    return None
+                claimed = (session_id, header.seq, header.log_digest)
+                if not (after_load and claimed == self._last_checked):
+                    found = self._last_checked = (session_id, header.seq, _log_digest(db, session_id, header.seq))
+                    if found != claimed:
+                        return None
+                return decode(*(_read_part(file, part) for part in header.parts[:parts]))
+        except FileNotFoundError:
+            return None
+        except Exception as error:  # whatever it is, the log can still be folded
+            log.warning("the cache of session %s is not used: %r", session_id, error)
+            return None
+
     def _make_room(self, size: int) -> None:
         if size > min(MAX_CACHE_BYTES, shutil.disk_usage(self._folder).free - LEFT_FREE_BYTES):
             raise OSError(f"there is no room for {size:,} bytes")
@@ -96,8 +117,10 @@ class LogCache:
                 path.unlink()
 
 
-def _checksum(folded: Folded) -> int:
-    return zlib.crc32(folded.view, zlib.crc32(folded.state, folded.seq))
+def _read_part(file: BinaryIO, part: _Part) -> bytes:
+    if zlib.crc32(data := file.read(part.size)) != part.checksum:
+        raise ValueError("its checksum is wrong")
+    return data
 
 
 def _log_digest(db: apsw.Connection, session_id: str, through: int) -> str | None:

@@ -79,7 +79,7 @@ class Log:
 
     async def load(self, session_id: str) -> SessionState:
         def load(db: apsw.Connection) -> SessionState:
-            cached = self._cache.read(db, session_id, lambda folded: decode_state(folded.state))
+            cached = self._cache.read_state(db, session_id, decode_state)
             return fold_events(session_id, all_events(db, session_id, cached.seq if cached else 0), onto=cached)
 
         return await self._database.read(load)
