@@ -6,6 +6,7 @@ Run it as `python -m benchmarks.web`. Times are taken in Chromium, up to the fra
 import argparse
 import contextlib
 import os
+import shutil
 import tempfile
 import threading
 import time
@@ -91,6 +92,22 @@ def conversation(rig, messages):
     return f"s/{session}", ".markdown h2", f"{messages // 2} of {session}"
 
 
+def on_new_hosts(rig, page, short, long, rounds):
+    def restart_host():
+        pid = rig.status().pid
+        rig.client.call(p.HostStop())  # the open page starts the next one
+        rig.client.close()
+        until(lambda: not is_alive(pid), "the host to exit")
+
+    def restart_without_cache():
+        restart_host()
+        shutil.rmtree(rig.root.log_cache, ignore_errors=True)
+
+    compare(page, "the same, on a host that has not loaded it", short, long, rounds, restart_host)
+    compare(page, "the same, with no cache, as after an upgrade", short, long, min(3, rounds), restart_without_cache)
+    page.wait_for_timeout(5000)  # the host makes the cache again, which would disturb the next measurement
+
+
 def diff(rig, files):
     (folder := rig.workspace.with_name(f"diff-{files}")).mkdir()
     write = bash(f"for n in $(seq {files}); do seq -f 'height_%g = rise(hours) + 1' 40 > file_$n.py; done")
@@ -134,13 +151,7 @@ def measure(rig, gateway, browser, args):
     print(f"Script and style on first load: {page.evaluate(LOADED_BYTES) / 1000:.0f} KB, compressed")
     compare(page, f"a session of {args.messages:,} messages", short, long, args.rounds)
 
-    def restart_host():
-        pid = rig.status().pid
-        rig.client.call(p.HostStop())  # the open page starts the next one
-        rig.client.close()
-        until(lambda: not is_alive(pid), "the host to exit")
-
-    compare(page, "the same, on a host that has not loaded it", short, long, min(3, args.rounds), restart_host)
+    on_new_hosts(rig, page, short, long, args.rounds)
     compare(page, f"a diff of {args.files} files", few, many, args.rounds)
     switching(page, short, long, args.rounds)
     typing(rig, page)
