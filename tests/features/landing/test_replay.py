@@ -5,7 +5,7 @@ import contextlib
 import pytest
 
 from moorage.features.landing.blobs import GitBlob, OverlapError
-from moorage.features.landing.replay import Step, replay
+from moorage.features.landing.replay import FileStep, replay
 from tests.features.landing.trial import Trial
 
 REFUSED = "refused"
@@ -63,7 +63,7 @@ def blob(word):
     ],
 )
 def test_a_commit_has_the_sessions_steps_alone(steps, commits, result):
-    steps = [Step(blob(word.lstrip(">")), word.startswith(">")) for word in steps.split()]
+    steps = [FileStep(blob(word.lstrip(">")), word.startswith(">")) for word in steps.split()]
     with pytest.raises(OverlapError) if result == REFUSED else contextlib.nullcontext():
         assert replay(steps, list(map(blob, commits.split()))) == blob(result)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import count
 
 from moorage.features.landing.blobs import GitBlob
-from moorage.features.landing.replay import Step, replay
+from moorage.features.landing.replay import FileStep, replay
 
 REPEATED = ("", "}", "x", "y")
 
@@ -35,7 +35,7 @@ class Trial:
         for zone in range(4):
             self.lines += [Line(self.random.choice(REPEATED), zone) for _ in range(self.random.randint(2, 7))]
             self.lines += [Line(f"between {next(self.numbers)}", None) for _ in range(4 * (user == "apart"))]
-        self.steps, self.commits = [Step(self.version("working"), False)], [self.version("committed")]
+        self.steps, self.commits = [FileStep(self.version("working"), False)], [self.version("committed")]
 
     def version(self, flag):
         return GitBlob(0o100644, "".join(f"{line.text}\n" for line in self.lines if getattr(line, flag)).encode())
@@ -60,7 +60,7 @@ class Trial:
         if self.version("working") != self.steps[-1].working:
             if not (is_sessions or self.steps[-1].is_sessions):
                 self.steps.pop()  # only the last of the user's saves is seen
-            self.steps.append(Step(self.version("working"), is_sessions))
+            self.steps.append(FileStep(self.version("working"), is_sessions))
 
     def commit(self):
         """Return the version that Moorage commits, and the right one."""
@@ -77,7 +77,7 @@ class Trial:
 
     def stash_and_pop(self):
         self.work()
-        self.steps += [Step(self.commits[-1], True), Step(self.version("working"), True)]
+        self.steps += [FileStep(self.commits[-1], True), FileStep(self.version("working"), True)]
         self.work()
 
     def commit_some_of_mine(self):

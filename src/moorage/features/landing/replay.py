@@ -29,7 +29,7 @@ MAX_PLACES_TRIED = 8  # for a commit that holds no version of the walk
 _WORD = re.compile(rb"[\w\x80-\xff]")
 
 
-class Step(NamedTuple):
+class FileStep(NamedTuple):
     """The working file after a change, or None if it is gone. The first step is the file as the session found it."""
 
     working: GitBlob | None
@@ -50,16 +50,16 @@ class _State(NamedTuple):
     does, so that the edit is still the user's when it comes back.
     """
 
-    step: Step
+    step: FileStep
     now: _Pair | None
     base: _Pair | None
 
     @classmethod
-    def of(cls, step: Step, own: GitBlob | None) -> "_State":
+    def of(cls, step: FileStep, own: GitBlob | None) -> "_State":
         return cls(step, _Pair(step.working, own), _Pair(step.working, own))
 
 
-def replay(steps: Sequence[Step], commits: Sequence[GitBlob | None]) -> GitBlob | None:
+def replay(steps: Sequence[FileStep], commits: Sequence[GitBlob | None]) -> GitBlob | None:
     """Return the last of `commits` with the session's changes. They are git's versions from the first step on."""
     first = max((n for n, commit in enumerate(commits) if commit == steps[0].working), default=0)
     head = commits[first]
@@ -77,7 +77,7 @@ def replay(steps: Sequence[Step], commits: Sequence[GitBlob | None]) -> GitBlob 
     return last.own
 
 
-def _walk(start: _State, steps: Sequence[Step], head: GitBlob | None) -> list[_State]:
+def _walk(start: _State, steps: Sequence[FileStep], head: GitBlob | None) -> list[_State]:
     states = [start]
     for step in steps:
         state = _after_session(states[-1], step) if step.is_sessions else _after_user(states[-1], step, head)
@@ -88,7 +88,7 @@ def _walk(start: _State, steps: Sequence[Step], head: GitBlob | None) -> list[_S
     return states
 
 
-def _after_session(state: _State, step: Step) -> _State:
+def _after_session(state: _State, step: FileStep) -> _State:
     if state.base is None:
         return _State(step, None, None)
     for pair in filter(None, dict.fromkeys([state.base, state.now])):
@@ -99,7 +99,7 @@ def _after_session(state: _State, step: Step) -> _State:
     return _State(step, None, state.base)
 
 
-def _after_user(state: _State, step: Step, head: GitBlob | None) -> _State:
+def _after_user(state: _State, step: FileStep, head: GitBlob | None) -> _State:
     if state.base and state.base != state.now:
         with contextlib.suppress(OverlapError):
             base = state.base._replace(working=merged(state.step.working, step.working, state.base.working))
@@ -151,7 +151,7 @@ def _is_sound(end: _Pair, start: _Pair, states: list[_State], head: GitBlob | No
     return is_apart and end.own == merged(start.own, commit, old.own)
 
 
-def _is_mix_of(commit: GitBlob | None, steps: Sequence[Step]) -> bool:
+def _is_mix_of(commit: GitBlob | None, steps: Sequence[FileStep]) -> bool:
     """Whether a commit has no line that the file never had, and lacks none that it always had."""
     seen = [set(line_counts(step.working)) for step in steps]
     return set.intersection(*seen) <= set(line_counts(commit)) <= set.union(*seen)

@@ -26,7 +26,7 @@ from moorage.core.errors import MoorageError
 from moorage.core.text import clean
 from moorage.features.landing.api import LeftOut
 from moorage.features.landing.blobs import GitBlob, OverlapError
-from moorage.features.landing.replay import Step, replay
+from moorage.features.landing.replay import FileStep, replay
 from moorage.features.landing.repository import Repository
 from moorage.features.landing.scanning import secrets_in
 from moorage.features.landing.selection import Selection
@@ -202,7 +202,7 @@ class _Selector:
             return
         steps = self._steps(name, history, committed)
         saved = [step.working for step in steps]
-        steps += [Step(working, is_sessions=False)] if working != saved[-1] else []
+        steps += [FileStep(working, is_sessions=False)] if working != saved[-1] else []
         try:
             entries = [self._committed.get(name)] if saved[0] == committed else self._entries(name, history)
             commits = self._blobs(entries)
@@ -233,16 +233,16 @@ class _Selector:
             self._selection.shared.append(name)
         self._selection.changes[name] = (committed, new)
 
-    def _steps(self, name: str, history: FileHistory, committed: GitBlob | None) -> list[Step]:
+    def _steps(self, name: str, history: FileHistory, committed: GitBlob | None) -> list[FileStep]:
         @cache
         def blob(version: Version | None) -> GitBlob | None:
             return self._cleaned(name, self._saved_blob(version), committed)
 
-        steps: list[Step] = []
+        steps: list[FileStep] = []
         for change in history.changes:
             if not steps or steps[-1].working != blob(change.before):
-                steps.append(Step(blob(change.before), is_sessions=False))
-            steps.append(Step(blob(change.after), is_sessions=True))
+                steps.append(FileStep(blob(change.before), is_sessions=False))
+            steps.append(FileStep(blob(change.after), is_sessions=True))
         return steps
 
     def _origin(self, name: str, history: FileHistory) -> FileHistory | None:
@@ -256,8 +256,8 @@ class _Selector:
         return origin if origin and self._names[origin.path] not in self._converted else None
 
     def _after_origin(
-        self, origin: FileHistory, steps: list[Step], commits: list[GitBlob | None]
-    ) -> tuple[list[Step], list[GitBlob | None]]:
+        self, origin: FileHistory, steps: list[FileStep], commits: list[GitBlob | None]
+    ) -> tuple[list[FileStep], list[GitBlob | None]]:
         """Return a moved file's steps and commits under both its names."""
         name = self._names[origin.path]
         earlier = self._blobs(filter(None, self._entries(name, origin)))
