@@ -20,7 +20,7 @@ from moorage.testing import ScriptedModel
 
 pytest.register_assert_rewrite("tests.rig", "tests.frontends.acp.editor", "tests.frontends.gateway.site")
 from tests.forking.programs import ForkServers  # noqa: E402
-from tests.rig import BIN, Rig, shut_down  # noqa: E402
+from tests.rig import BIN, Rig, end_sandboxes, shut_down  # noqa: E402
 
 IN_CI = os.environ.get("CI") == "true"
 ALL_E2E = re.compile(r"(?m)^pytestmark = \[?pytest\.mark\.e2e\b")
@@ -57,10 +57,11 @@ def pytest_make_collect_report(collector):
 
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config, items):
-    """One worker takes the first tests, so only it pays for the vendors' libraries and for the shared gateways."""
+    """One worker takes the first tests, so only it pays for the vendors' libraries, Hypothesis and the gateways."""
 
     def is_costly_to_set_up(item):
-        return item.get_closest_marker("vendor_types") or {"gateway", "box_gateway"} & set(item.fixturenames)
+        is_marked = item.get_closest_marker("vendor_types") or item.get_closest_marker("hypothesis")
+        return is_marked or {"gateway", "box_gateway"} & set(item.fixturenames)
 
     if config.option.markexpr == "not e2e":
         items.sort(key=lambda item: not is_costly_to_set_up(item))
@@ -115,7 +116,7 @@ def shared_root(tmp_path_factory):
 @pytest.fixture
 def rig(shared_root, tmp_path, model):
     """On a host that many tests share."""
-    with contextlib.closing(Rig(shared_root, tmp_path / "ws", model)) as made:
+    with contextlib.closing(Rig(shared_root, tmp_path / "ws", model, forks_hosts=True)) as made:
         began = time.time()
         yield made
         leave_nothing(made, began)
@@ -141,6 +142,7 @@ def leave_nothing(rig, began):
             call(p.TurnStop(session_id=session, withdraw_queued=True))
             rig.wait(session)
     shutil.rmtree(rig.root.path / "worktrees", ignore_errors=True)
+    end_sandboxes(rig.root)
 
 
 @pytest.fixture

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import re
+import shutil
 import signal
 import socket
 import subprocess
@@ -101,6 +102,18 @@ def fill(rig, leaving=0):
             file.write(bytes(1 << 16))
     os.truncate(filler, filler.stat().st_size - leaving)
     return filler
+
+
+def end_sandboxes(root):
+    """A sandbox ends with its folder. Otherwise it would be polled for 30 idle seconds."""
+    for folder in root.sandbox_folder("any").parent.glob("*"):
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def bind_as(listener, root, name):
+    """A long root's sockets lie outside it, where one may be left from an earlier run."""
+    root.socket(name).unlink(missing_ok=True)
+    listener.bind(str(root.socket(name)))
 
 
 def shut_down(root):

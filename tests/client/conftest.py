@@ -6,6 +6,7 @@ import threading
 import pytest
 
 from moorage.root import Root
+from tests.rig import bind_as
 
 ACCEPTED = {"kind": "accepted", "hostEpoch": "e", "connectionId": "c", "selectedProtocol": 1, "state": "ready"}
 
@@ -20,7 +21,7 @@ class StandIn:
         self.requests = []
         root.create()
         self._listener = socket.socket(socket.AF_UNIX)
-        self._listener.bind(str(root.socket("other")))
+        bind_as(self._listener, root, "other")
         self._listener.listen()
         root.registration.write_text(json.dumps({"endpoint": str(root.socket("other"))}))
         threading.Thread(target=self._serve, daemon=True).start()

@@ -1,9 +1,9 @@
 """Hosts, keepers and command lines that are forked from a Python which has done their imports already.
 
 Imports are most of what a short test costs. A forked program is still a process of its own, which runs the real entry
-point with its own arguments, environment, folder and descriptors. The hosts and keepers that it starts are forked too.
-The shared hosts, the programs of `Rig.spawn` and whatever those start begin in the ordinary way, which keeps that way
-under test.
+point with its own arguments, environment, folder and descriptors. What it starts is forked too, if that has a server.
+The programs of `Rig.spawn`, the gateways and whatever those start begin in the ordinary way, which keeps that way under
+test.
 """
 
 import json
@@ -21,10 +21,18 @@ from tests.forking.routes import Routes
 REPOSITORY = Path(__file__).parents[2]
 
 HOST = ["moorage.host", "moorage.host.process", "moorage.keeper.spawn", "ctypes", "tomllib", "tree_sitter_bash"]
+HOST += ["argparse", "tree_sitter", "tests.forking.warm_host"]
 # Each server's main module, and then its imports.
 SERVERS = {
     # Of our own modules it has only those that every command loads, so a command that forgets an import still fails.
     "command": ["moorage", "moorage.frontends.cli.program", "moorage.client", "asyncio", "shutil", "tomllib"],
+    "sandboxes": ["moorage.workspace.sandbox.process", "moorage.workspace.sandbox.session_sandbox"],
+    "prices": [
+        "moorage.providers.price_list",
+        "genai_prices.data",
+        "moorage.config.schema",
+        "moorage.providers.prices",
+    ],
     "keeper": ["moorage.keeper", "moorage.keeper.server"],
     # Forks share a hash seed. With two servers, what depends on the order of a set still changes in a restart.
     "first-host": HOST,

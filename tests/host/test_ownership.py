@@ -13,7 +13,7 @@ import pytest
 from moorage import protocol as p
 from moorage.root import Root, is_locked
 from moorage.testing import Reply
-from tests.rig import Rig, bash, gated, is_alive, shut_down, steps, until
+from tests.rig import Rig, bash, bind_as, gated, is_alive, shut_down, steps, until
 
 
 @pytest.mark.e2e
@@ -52,7 +52,7 @@ def test_a_garbled_registration_and_a_dead_socket_never_block_a_start(own):
     own.root.create()
     own.root.registration.write_bytes(b"\xff{")
     with socket.socket(socket.AF_UNIX) as dead:
-        dead.bind(str(own.root.socket("host")))
+        bind_as(dead, own.root, "host")
     assert own.status().state == "ready"
 
 

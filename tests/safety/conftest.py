@@ -11,7 +11,7 @@ import pytest
 
 from moorage import protocol as p
 from moorage.root import Root
-from tests.rig import Rig, shut_down
+from tests.rig import Rig, end_sandboxes, shut_down
 
 ORDINARY_USER = pytest.param("an ordinary user", marks=pytest.mark.e2e)  # as root, each test runs a second time
 # For what the host decides, which is the same whoever runs it.
@@ -63,7 +63,7 @@ class Boxed(Rig):
 def boxed(boxed_root, model):
     root, is_ordinary = boxed_root
     (home := Path(tempfile.mkdtemp(dir=root.parent))).chmod(0o755)
-    with contextlib.closing(Boxed(root, home / "ws", model)) as rig:
+    with contextlib.closing(Boxed(root, home / "ws", model, forks_hosts=not is_ordinary)) as rig:
         rig.is_ordinary, rig.home = is_ordinary, home
         rig.environment |= {"HOME": str(home), "GIT_CONFIG_PARAMETERS": "'user.name=n' 'user.email=n@example.com'"}
         if is_ordinary and not rig.registration():
@@ -72,3 +72,4 @@ def boxed(boxed_root, model):
         yield rig
         for session in rig.sessions:
             rig.client.call(p.TurnStop(session_id=session, withdraw_queued=True))
+        end_sandboxes(rig.root)

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import select
+import selectors
 import socket
 import threading
 import time
@@ -42,7 +43,9 @@ class ScriptedModel:
         self._server.answer = self._answer
         self._server.key_refusal = self._key_refusal
         self.url = f"http://127.0.0.1:{self._server.server_port}/v1"
-        threading.Thread(target=self._server.serve_forever, args=(POLL_SECONDS,), daemon=True).start()
+        closed, self._open = socket.socketpair()
+        self._serving = threading.Thread(target=self._server.serve_until, args=(closed,), daemon=True)
+        self._serving.start()
 
     def __enter__(self) -> Self:
         return self
@@ -68,7 +71,9 @@ class ScriptedModel:
             return self.requests[number - 1]
 
     def close(self) -> None:
-        self._server.shutdown()
+        with contextlib.suppress(OSError), self._open:
+            self._open.shutdown(socket.SHUT_RDWR)  # a forked child may hold a copy
+        self._serving.join()
         self._server.server_close()
         for connection in list(self._server.connections):
             with contextlib.suppress(OSError):
@@ -104,6 +109,7 @@ def _error(reply: Reply) -> list[bytes]:
 
 
 class _Server(ThreadingHTTPServer):
+    timeout = 0  # of `handle_request`
     request_queue_size = 1024
     answer: Callable[[Request], tuple[Reply, int]]
     key_refusal: Callable[[Mapping[str, str]], Reply | None]
@@ -112,6 +118,14 @@ class _Server(ThreadingHTTPServer):
         self.socket.bind(self.server_address)  # the base class would look the address up in DNS
         self.server_port = self.socket.getsockname()[1]
         self.connections: set[socket.socket] = set()
+
+    def serve_until(self, closed: socket.socket) -> None:
+        """Serves until the other end of `closed` is shut. `serve_forever` would have to poll for that."""
+        with closed, selectors.DefaultSelector() as selector:
+            for source in (self.socket, closed):
+                selector.register(source, selectors.EVENT_READ)
+            while all(key.fileobj is not closed for key, _ in selector.select()):
+                self.handle_request()
 
 
 class _Handler(BaseHTTPRequestHandler):

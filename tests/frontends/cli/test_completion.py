@@ -4,7 +4,7 @@ import socket
 import pytest
 
 from moorage.frontends.cli.completion import candidates
-from tests.rig import BIN, bash, steps
+from tests.rig import BIN, bash, bind_as, steps
 
 SHELLS = {
     "bash": ("bash --norc", 'eval "$(moorage completion bash)"'),
@@ -50,7 +50,7 @@ def test_sessions_and_open_approvals_are_offered_with_their_titles(rig, monkeypa
 def test_a_host_that_does_not_answer_does_not_hang_the_shell(own):
     own.root.create()
     with socket.socket(socket.AF_UNIX) as silent:
-        silent.bind(str(own.root.socket("host")))
+        bind_as(silent, own.root, "host")
         silent.listen()
         assert own.spawn("completion", "bash", "--", "moorage", "wait", "").communicate(timeout=15) == ("", "")
 
