@@ -13,7 +13,7 @@ from moorage.testing import Call, Reply, ScriptedModel
 from tests.features.links.machines import Pair
 from tests.frontends.gateway.site import Gateway
 from tests.pictures import picture
-from tests.rig import Rig, bash, shut_down, steps
+from tests.rig import FULL_MODE, Rig, bash, shut_down, steps
 from tests.store.test_formats import FORMATS, HOME, TOKEN, contents, sole_use_of_home
 
 LEFT_OUT = ("root/run", "root/logs", "root/data/reserve", "root/config.toml")
@@ -84,7 +84,7 @@ def set_up_accounts(rig):
     call(p.CredentialMutate(revision=call(p.ConnectionList()).revision, connection="openai", key="not-a-real-key"))
     call(p.PairingFinish(code=call(p.PairingBegin()).code, token=TOKEN, label="phone"))
     rig.cli("memory", "add", "--user", "The harbour is tidal.")
-    with contextlib.closing(Rig(HOME / "box", HOME / "box-ws", rig.model)) as box:
+    with contextlib.closing(Rig(HOME / "box", HOME / "box-ws", rig.model, settings=FULL_MODE)) as box:
         with contextlib.closing(Gateway(box.root.path)) as gateway:
             Pair(rig, box, gateway).link()
         shut_down(box.root)
@@ -105,7 +105,7 @@ def main():
     with (
         sole_use_of_home(),
         ScriptedModel() as model,
-        contextlib.closing(Rig(HOME / "root", HOME / "ws", model)) as rig,
+        contextlib.closing(Rig(HOME / "root", HOME / "ws", model, settings=FULL_MODE)) as rig,
     ):
         for fill in (
             make_a_project,

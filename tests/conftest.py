@@ -20,10 +20,29 @@ from moorage.testing import ScriptedModel
 
 pytest.register_assert_rewrite("tests.rig", "tests.frontends.acp.editor", "tests.frontends.gateway.site")
 from tests.forking.programs import ForkServers  # noqa: E402
-from tests.rig import BIN, Rig, end_sandboxes, shut_down  # noqa: E402
+from tests.rig import BIN, FULL_MODE, Rig, end_sandboxes, shut_down  # noqa: E402
 
 IN_CI = os.environ.get("CI") == "true"
 ALL_E2E = re.compile(r"(?m)^pytestmark = \[?pytest\.mark\.e2e\b")
+# Any other e2e test is configured for full mode. Add a file or a folder here once its tests pass without that.
+E2E_IN_THE_DEFAULT_MODE = re.compile(
+    r"""tests/(
+        durability/test_(disk_faults|file_recovery)
+        | features/(automations|clouds|engines|notify|review|secrets|skills|web_search)/
+        | features/hooks/test_(hooks|other_agents)
+        | features/landing/test_commit
+        | features/links/test_confinement
+        | features/mcp/test_(client_features|http|servers)
+        | features/undo/test_failures
+        | frontends/acp/test_(asking|connection)
+        | frontends/cli/
+        | frontends/tui/test_(controls|host|interactions|review|two_sessions)
+        | host/
+        | runtime/(jobs/|test_caching|test_compaction)
+        | safety/test_sandbox\.py
+    )""",
+    re.VERBOSE,
+)
 
 hypothesis.settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=150)
 hypothesis.settings.load_profile("seeded")
@@ -97,6 +116,16 @@ def fork_servers(clean_environment):
     with contextlib.closing(ForkServers()) as servers, pytest.MonkeyPatch.context() as patch:
         patch.setattr(Rig, "fork_servers", servers)
         yield servers
+
+
+@pytest.fixture(autouse=True)
+def marked_settings(request):
+    """A rig has the product's defaults, unless its test is marked or is an e2e test that still assumes full mode."""
+    node = request.node
+    if node.get_closest_marker("e2e") and not E2E_IN_THE_DEFAULT_MODE.match(node.nodeid):
+        Rig.settings = FULL_MODE
+    else:
+        Rig.settings = "\n".join(mark.args[0] for mark in node.iter_markers("settings"))
 
 
 @pytest.fixture

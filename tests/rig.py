@@ -20,6 +20,7 @@ from tests.forking.programs import ForkingRoot
 
 BIN = Path(sys.executable).parent
 PATIENCE = 30
+FULL_MODE = 'mode = "full"'
 
 
 def until(find, what="a condition"):
@@ -123,8 +124,10 @@ def shut_down(root):
 
 class Rig:
     fork_servers = None  # the test suite has them; benchmarks and scripts start every program in the ordinary way
+    settings = ""  # the start of every configuration, which a test's `settings` mark gives
 
-    def __init__(self, root, workspace, model, *, forks_hosts=False):
+    def __init__(self, root, workspace, model, *, forks_hosts=False, settings=None):
+        self.settings = self.settings if settings is None else settings
         self.root = ForkingRoot(root, self.fork_servers) if forks_hosts else Root(root)
         self.workspace, self.model = workspace, model
         self.root.path.mkdir(parents=True, exist_ok=True)
@@ -143,7 +146,7 @@ class Rig:
         self.client.close()
 
     def configure(self, extra="", *, top="", api="openai-chat"):
-        self.root.config.write_text(f'mode = "full"\n{top}\n{self.model.config(api)}{extra}\n')
+        self.root.config.write_text(f"{self.settings}\n{top}\n{self.model.config(api)}{extra}\n")
 
     def open_to_callers(self):
         """For a remote caller, whose first session here comes before any of the owner's."""

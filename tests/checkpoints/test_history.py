@@ -9,7 +9,7 @@ import pytest
 
 from moorage import protocol as p
 from tests.features.undo.helpers import git, undo, work
-from tests.rig import Rig, bash, gated, steps
+from tests.rig import FULL_MODE, Rig, bash, gated, steps
 
 COMMIT = "git -c user.name=n -c user.email=n@example.com commit"
 
@@ -22,12 +22,12 @@ def rescue(rig, session=None):
 
 @pytest.fixture
 def elsewhere(rig):
-    """Its workspace is on another file system than the root, so that nothing can be linked."""
+    """Its workspace is on another file system than the root, so that nothing can be linked. No sandbox shows it."""
     if not Path("/dev/shm").is_dir():
         pytest.skip("needs /dev/shm")
     with (
         tempfile.TemporaryDirectory(dir="/dev/shm") as folder,
-        contextlib.closing(Rig(rig.root.path, Path(folder, "ws"), rig.model)) as made,
+        contextlib.closing(Rig(rig.root.path, Path(folder, "ws"), rig.model, settings=FULL_MODE)) as made,
     ):
         made.session()
         yield made

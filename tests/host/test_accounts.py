@@ -11,7 +11,7 @@ import pytest
 
 from moorage import protocol as p
 from moorage.testing import Reply, ScriptedModel
-from tests.rig import refusal, until
+from tests.rig import FULL_MODE, refusal, until
 
 
 def change(rig, revision, *key, value):
@@ -38,6 +38,7 @@ def test_a_write_against_an_old_revision_is_refused(rig, key, value):
     assert refusal(lambda: change(rig, second, *key, value=None)).code == "stale_revision"
 
 
+@pytest.mark.settings(FULL_MODE)
 def test_a_change_that_would_not_load_is_not_written(rig):
     before, revision = rig.root.config.read_text(), rig.client.call(p.ConfigQuery()).revision
     assert refusal(lambda: change(rig, revision, "mode", value="yolo")).code == "invalid_config"

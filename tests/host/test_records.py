@@ -11,7 +11,7 @@ from moorage import protocol as p
 from moorage.store.copies import read_export
 from moorage.testing import Call, Reply
 from tests.pictures import picture
-from tests.rig import bash, gated, refusal, steps
+from tests.rig import FULL_MODE, bash, gated, refusal, steps
 from tests.streams import delta, event, piece, stream
 
 PRICE = "[connections.scripted.models.model]\nprice = {input = 2, output = 10, cache_read = 0.5, cache_write = 4}"
@@ -147,6 +147,7 @@ def test_an_export_comes_back_whole(rig):
     assert rig.cli("sessions", "import", "-", input=exported).stdout != f"{session}\n"
 
 
+@pytest.mark.settings(FULL_MODE)
 def test_an_import_resumes_nothing_and_gains_no_rights(rig, tmp_path):
     rig.start(steps(bash(gated())), add_dirs=("/",))
     pid = rig.started()

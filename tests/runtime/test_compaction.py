@@ -30,8 +30,8 @@ def chat(rig, turns, size=2800):
 
 @pytest.mark.parametrize("api", FORMATS)
 def test_five_long_turns_fit_a_tiny_window_by_a_separate_call_that_does_not_stream(rig, api):
-    window(rig, 3072, api=api)
-    rig.model.play(within(3072, lambda _: "Yes."), side=within(3072, lambda _: "THE NOTES"))
+    window(rig, 3400, api=api)
+    rig.model.play(within(3400, lambda _: "Yes."), side=within(3400, lambda _: "THE NOTES"))
     assert chat(rig, 5) == ["completed"] * 5
     assert {end.status for end in rig.events(p.ModelFinished)} == {"ok"}
     summary = next(request for request in rig.model.requests if not request.is_main)

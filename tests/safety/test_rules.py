@@ -277,6 +277,7 @@ LOAD = Call("load_tools", {"group": "web"})
 
 
 def test_a_page_is_fetched_as_markdown_within_limits_and_loading_its_group_does_no_harm(own, site):
+    own.configure('[permissions]\nallow = ["WebFetch"]')
     own.turn([Reply(calls=[LOAD]), "Loaded."])
     paths = ("/near", "/huge", "/loop", "/file", "/wide", "/junk")
     own.turn([Reply(calls=[fetch(site, path) for path in paths]), "Done."], session=own.sessions[-1])

@@ -13,7 +13,7 @@ from moorage.testing import Call
 from tests.features.hooks.test_hooks import hook
 from tests.frontends.acp.editor import check, statuses, stop_reason
 from tests.pictures import picture
-from tests.rig import gated, is_alive, refusal, steps, until
+from tests.rig import FULL_MODE, gated, is_alive, refusal, steps, until
 
 LOADS = {"loadSession": True, "promptCapabilities": {"image": True}}
 
@@ -104,6 +104,7 @@ def test_no_part_of_an_engines_own_key_is_shown_live_or_where_a_text_is_cut(rig,
     assert "[secret] xxx" in rig.wait().error.message and "QQ" not in str(rig.events())
 
 
+@pytest.mark.settings(FULL_MODE)
 def test_an_engines_own_key_is_masked_in_other_sessions_too(rig, outsider):
     rig.configure(outsider.table.replace("GIVEN", "ANTHROPIC_API_KEY = 'sk-only-for-the-engine', GIVEN"))
     assert "ANTHROPIC_API_KEY = '[secret]'" in rig.use("Bash", {"command": f"cat {rig.root.config}"}).text
@@ -372,6 +373,7 @@ def test_it_pursues_a_goal_and_can_be_a_child_agent(rig, outsider):
     assert rig.idle().goal.status == "achieved" and outsider.prompts()[1].startswith("<host-notice>")
     spawn = Call("agent_spawn", {"prompt": "Look.", "name": "scout", "engine": "other"})
     rig.start(steps(Call("load_tools", {"group": "agents"}), spawn, Call("agent_wait"), "Over."))
+    rig.answer(rig.asked())  # an engine has no sandbox
     rig.idle()
     assert b"From the child." in rig.model.requests[-1].raw and outsider.prompts()[2].endswith("Look.")
 

@@ -11,7 +11,7 @@ import pytest
 
 from moorage.testing import Call, Reply, ScriptedModel
 from tests.frontends.acp import peers
-from tests.rig import Rig, shut_down, until
+from tests.rig import FULL_MODE, Rig, shut_down, until
 
 EVENTS = """
     SessionStart UserPromptSubmit PreToolUse PermissionRequest PostToolUse PostToolUseFailure Stop PreCompact SessionEnd
@@ -160,7 +160,10 @@ def under_moorage(rig):
 
 if __name__ == "__main__":
     peers.enter()
-    with ScriptedModel() as model, contextlib.closing(Rig(Path.home() / "root", Path.home() / "ws", model)) as made:
+    with (
+        ScriptedModel() as model,
+        contextlib.closing(Rig(Path.home() / "root", Path.home() / "ws", model, settings=FULL_MODE)) as made,
+    ):
         try:
             print(json.dumps([under_claude_code(made), under_moorage(made)]))
         finally:

@@ -18,7 +18,7 @@ from moorage.features.imports.log_builder import LogBuilder
 from moorage.testing import Call, Reply, ScriptedModel
 from tests.frontends.acp import peers
 from tests.pictures import picture
-from tests.rig import Rig, files_holding, of_type, shut_down
+from tests.rig import FULL_MODE, Rig, files_holding, of_type, shut_down
 
 AT = "2024-03-01T10:00:00.000Z"
 KEY = "sk-ant-api03-abcdefghijklmnopqrstuvwxyz0123456789"
@@ -246,7 +246,10 @@ def import_and_continue(rig, agent):
 
 if __name__ == "__main__":
     peers.enter()
-    with ScriptedModel() as model, contextlib.closing(Rig(Path.home() / "root", Path.home() / "my_w.s", model)) as made:
+    with (
+        ScriptedModel() as model,
+        contextlib.closing(Rig(Path.home() / "root", Path.home() / "my_w.s", model, settings=FULL_MODE)) as made,
+    ):
         try:
             work_in_the_real_agent(made, sys.argv[1])
             import_and_continue(made, sys.argv[1])

@@ -6,7 +6,7 @@ import pytest
 
 from moorage import protocol as p
 from tests.features.engines.test_engines import Outsider
-from tests.rig import refusal, until
+from tests.rig import FULL_MODE, refusal, until
 
 
 def running(outsider, **settings):
@@ -22,6 +22,7 @@ def call(rig, server, name, **arguments):
     return rig.client.call(p.LentToolCall(credential=server["env"][0]["value"], name=name, arguments=arguments))
 
 
+@pytest.mark.settings(FULL_MODE)
 def test_each_session_has_a_credential_of_its_own_which_works_only_in_its_turn(pair):
     laptop, outsider = pair.laptop, Outsider(pair.laptop)
     first, second = running(outsider), running(outsider)

@@ -2,9 +2,13 @@ import json
 import sys
 from pathlib import Path
 
+import pytest
+
 from moorage import protocol as p
 from moorage.testing import Call
 from tests.rig import steps
+
+calls_are_allowed = pytest.mark.settings('permissions.allow = ["mcp__*"]')
 
 
 class Sloppy:

@@ -5,8 +5,10 @@ import json
 import pytest
 
 from moorage import protocol as p
-from tests.features.mcp.support import docs, load, results, serve, warnings
+from tests.features.mcp.support import calls_are_allowed, docs, load, results, serve, warnings
 from tests.rig import steps
+
+pytestmark = calls_are_allowed
 
 REVIEW = {
     "name": "review",

@@ -1,7 +1,9 @@
 import json
 
 from moorage.testing import Call
-from tests.features.mcp.support import Sloppy, load, results
+from tests.features.mcp.support import Sloppy, calls_are_allowed, load, results
+
+pytestmark = calls_are_allowed
 
 
 def test_a_server_is_added_listed_and_removed_and_the_file_keeps_its_comments(rig):

@@ -5,7 +5,9 @@ import urllib.request
 import pytest
 
 from tests.features.mcp.remote import Remote
-from tests.features.mcp.support import Sloppy, docs, load, results, warnings
+from tests.features.mcp.support import Sloppy, calls_are_allowed, docs, load, results, warnings
+
+pytestmark = calls_are_allowed
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ import pytest
 from moorage import protocol as p
 from moorage.core.rules import EXTERNAL_PREFIX, Rules, Subject
 from moorage.testing import Call
-from tests.features.mcp.support import Sloppy, catalog, docs, load, results, serve, trust, warnings
+from tests.features.mcp.support import Sloppy, calls_are_allowed, catalog, docs, load, results, serve, trust, warnings
 from tests.rig import bash, steps
 
 TOOLS = [
@@ -96,6 +96,7 @@ def test_a_project_s_servers_act_only_while_trusted_and_one_trust_covers_both_fi
     assert [result.status for result in results(rig, load(), bash("touch m"))] == ["error", "denied"]
 
 
+@calls_are_allowed
 def test_mcp_json_is_read_in_the_forms_that_other_agents_write(rig):
     program, *arguments = command = Sloppy(rig).command
     servers = {

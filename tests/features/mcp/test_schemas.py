@@ -7,7 +7,9 @@ from jsonschema import Draft202012Validator
 
 from moorage import protocol as p
 from moorage.providers.tool_schemas import portable_schema
-from tests.features.mcp.support import Sloppy, docs, load, results, serve
+from tests.features.mcp.support import Sloppy, calls_are_allowed, docs, load, results, serve
+
+pytestmark = calls_are_allowed
 
 NODE = {"type": "object", "properties": {"label": {"const": "x"}, "children": {"items": {"$ref": "#/$defs/Node"}}}}
 SCHEMAS = {

@@ -10,9 +10,21 @@ import pytest
 
 from moorage import protocol as p
 from moorage.testing import Call
-from tests.features.mcp.support import Sloppy, catalog, docs, load, outside_tools, results, serve, warnings
+from tests.features.mcp.support import (
+    Sloppy,
+    calls_are_allowed,
+    catalog,
+    docs,
+    load,
+    outside_tools,
+    results,
+    serve,
+    warnings,
+)
 from tests.pictures import picture
 from tests.rig import is_alive, steps, until
+
+pytestmark = calls_are_allowed
 
 
 def tool(name, schema=None, **more):

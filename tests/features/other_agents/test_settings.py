@@ -87,7 +87,7 @@ def test_the_default_mode_never_rises_above_auto_nor_without_trust(rig, home, us
     assert rig.snapshot(rig.session()).settings.mode == before
     trust(rig)
     assert rig.snapshot(rig.session()).settings.mode == after
-    rig.configure()
+    rig.configure(top='mode = "full"')
     assert rig.snapshot(rig.session()).settings.mode == "full"  # our own configuration wins
 
 

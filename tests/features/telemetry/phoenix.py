@@ -11,7 +11,7 @@ from urllib.request import urlopen
 
 from moorage.testing import Call, ScriptedModel
 from tests.frontends.acp import peers
-from tests.rig import BIN, Rig, steps, until
+from tests.rig import BIN, FULL_MODE, Rig, steps, until
 
 ADDRESS = "http://127.0.0.1:6006"
 START_SECONDS = 240
@@ -38,7 +38,7 @@ if __name__ == "__main__":
         assert receiver.poll() is None and time.monotonic() < deadline
         time.sleep(0.2)
     with ScriptedModel(steps(Call("Glob", {"pattern": "*"}), "Done.")) as model:
-        rig = Rig(Path.home() / "root", Path.home() / "ws", model)
+        rig = Rig(Path.home() / "root", Path.home() / "ws", model, settings=FULL_MODE)
         rig.configure(f'[telemetry]\nendpoint = "{ADDRESS}"')
         assert rig.cli("run", "--mode", "read-only", "Look.").returncode == 0
         print(json.dumps(until(spans, "the receiver to show the turn")))

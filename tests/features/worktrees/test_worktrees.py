@@ -245,8 +245,9 @@ def test_commits_on_a_detached_head_outlive_the_worktree(repo):
 
 
 def test_the_set_up_runs_once_and_before_the_first_request_though_the_host_dies(own):
-    with_repository(own).configure(f"[worktrees]\nsetup = 'cd $MOORAGE_REPOSITORY; {gated()}'")
-    own.start(["Done.", "Done."], session=own.session(cwd=create(own)[0].cwd))
+    with_repository(own).configure(f"[worktrees]\nsetup = '{gated()}'")
+    own.workspace = Path(create(own)[0].cwd)
+    own.start(["Done.", "Done."])
     pid = own.started()
     own.kill_host()
     assert (own.snapshot().session.status, own.model.requests) == ("running", [])

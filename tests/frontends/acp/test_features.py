@@ -3,13 +3,14 @@
 import signal
 import threading
 
+import pytest
 from acp import schema as s
 
 from moorage import protocol as p
 from moorage.testing import Call, Reply
 from tests.features.mcp.support import Sloppy
 from tests.frontends.acp.editor import failure, shown, statuses, stop_reason
-from tests.rig import bash, gated, steps, until
+from tests.rig import FULL_MODE, bash, gated, steps, until
 
 AGENTS = Call("load_tools", {"group": "agents"})
 SPAWN = Call("agent_spawn", {"prompt": "Child.", "name": "scout"})
@@ -156,7 +157,7 @@ def test_another_clients_stop_between_turns_cancels_the_prompt(rig, editor):
 
 def test_the_editors_mcp_servers_are_connected_beside_the_users_own(rig, editor):
     own, given = Sloppy(rig, "own"), Sloppy(rig, "given")
-    rig.configure(own.table())
+    rig.configure(own.table(), top='permissions.allow = ["mcp__own", "mcp__given"]')
     program, *words = given.command
     editor.new(mcp_servers=[s.McpServerStdio(name="given", command=program, args=words, env=[])])
 
@@ -181,6 +182,7 @@ def test_a_server_of_the_editors_that_cannot_be_used_does_not_stop_the_session(r
     assert editor.prompt(["Done."]) == "end_turn" and "odd, from the editor, is left out" in editor.said()
 
 
+@pytest.mark.settings(FULL_MODE)
 def test_an_open_link_card_does_not_hold_a_prompt_whose_children_have_ended(rig, editor):
     editor.new()
     card = (Call("load_tools", {"group": "machines"}), Call("environment_link"))

@@ -13,7 +13,7 @@ import pytest
 from moorage import protocol as p
 from moorage.testing import Call, Reply, ScriptedModel
 from tests.frontends.acp import peers
-from tests.rig import BIN, Rig, bash, gated, steps
+from tests.rig import BIN, FULL_MODE, Rig, bash, gated, steps
 
 COMMAND = "sh job.sh"
 JOB = f"{gated()}; echo once >> tally; echo RESULT-$((6 * 7))"
@@ -90,7 +90,10 @@ def as_the_client(rig):
 
 if __name__ == "__main__":
     peers.enter()
-    with ScriptedModel() as model, contextlib.closing(Rig(Path.home() / "root", Path.home() / "ws", model)) as made:
+    with (
+        ScriptedModel() as model,
+        contextlib.closing(Rig(Path.home() / "root", Path.home() / "ws", model, settings=FULL_MODE)) as made,
+    ):
         made.file("job.sh", JOB)
         check = {"acpx": as_the_client, "untrusted-gemini": in_an_untrusted_folder}.get(sys.argv[1])
         check(made) if check else as_the_engine(made, sys.argv[1])

@@ -50,7 +50,7 @@ def test_loading_replays_it_all_before_the_reply_and_resuming_replays_nothing(ri
     session = rig.start(script, "From a terminal.", images=(picture((8, 8)),))
     rig.wait()
     rig.turn([Reply("No.", status=400)], "Again.", session=session)
-    assert editor.reopen("load", session).modes.current_mode_id == "full"
+    assert editor.reopen("load", session).modes.current_mode_id == "auto"
     replied = next(number for number, line in enumerate(editor.lines) if "modes" in line.get("result", {}))
     assert [line["params"]["update"]["sessionUpdate"] for line in editor.lines[:replied] if "params" in line] == [
         *("user_message_chunk", "user_message_chunk", "agent_thought_chunk", "agent_message_chunk"),

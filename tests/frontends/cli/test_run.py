@@ -1,3 +1,4 @@
+import fcntl
 import json
 import os
 import signal
@@ -173,7 +174,11 @@ def test_an_ephemeral_run_denies_approvals_and_leaves_nothing(own, tmp_path):
     environment = own.environment | {"TMPDIR": str(scratch)}
     assert own.cli("run", "--ephemeral", "--mode", "ask", "Go.", env=environment).stdout == "Denied.\n"
     own.model.play(steps(bash("sleep 600 > /dev/null 2>&1 & echo $! $PPID > pids"), "Done."))
-    assert own.cli("run", "--ephemeral", "Go.", env=environment).returncode == 0
+    assert own.cli("run", "--ephemeral", "--mode", "full", "Go.", env=environment).returncode == 0
     until(lambda: not any(map(is_alive, own.file("pids").read_text().split())))
+    with own.file("held", "").open() as held:  # a pid from a sandbox says nothing outside it
+        own.model.play(steps(bash("exec 3< held; flock 3 && { sleep 600 > /dev/null 2>&1 & } && touch up"), "Done."))
+        assert own.cli("run", "--ephemeral", "Go.", env=environment).returncode == 0 and own.file("up").exists()
+        fcntl.flock(held, fcntl.LOCK_EX)
     assert (list(scratch.iterdir()), list(own.root.path.iterdir())) == ([], [own.root.config])
     assert not own.file("m").exists()

@@ -10,7 +10,7 @@ import subprocess
 
 from moorage.client import MoorageError
 from moorage.root import is_locked
-from tests.rig import BIN, PATIENCE, Rig, shut_down, until
+from tests.rig import BIN, FULL_MODE, PATIENCE, Rig, shut_down, until
 
 PRICE = "[connections.scripted.models.model]\ncontext_window = 200000\nprice = { input = 100, output = 100 }\n"
 
@@ -68,6 +68,8 @@ class Server:
 
 
 class Machine(Rig):
+    settings = FULL_MODE
+
     def start_worker(self, *words):
         self.log = self.workspace / f"worker-{len(self._children)}.log"
         with self.log.open("w") as log:

@@ -21,7 +21,7 @@ from moorage.runtime.feature import Feature
 from moorage.runtime.handlers import handles
 from moorage.testing import Call, Reply
 from tests.frontends.gateway.site import as_caller, paired, socketless_host
-from tests.rig import bash, refusal, steps, until
+from tests.rig import FULL_MODE, bash, refusal, steps, until
 
 QUESTION = Call("AskUserQuestion", {"questions": [{"question": "Which?"}]})
 TARGETS = {"sessionId", "interactionId", "automationId", "cwd"}
@@ -278,6 +278,7 @@ def test_an_operation_that_declares_no_access_is_refused_even_at_full():
     assert refusal(lambda: asyncio.run(admit(None, hello, Novel()))).code == "forbidden"
 
 
+@pytest.mark.settings(FULL_MODE)
 def test_a_new_session_takes_the_lower_of_the_configured_mode_and_the_access(rig):
     rig.open_to_callers()
     with as_caller(rig, "auto-edit") as client:
@@ -397,6 +398,7 @@ def test_a_job_keeps_the_ceiling_of_the_mode_that_it_began_in(rig):
         client.call(p.TurnStop(session_id=session, withdraw_queued=True))
 
 
+@pytest.mark.settings(FULL_MODE)
 def test_a_child_agent_is_driven_only_with_its_parents_mode(rig):
     spawn = Call("agent_spawn", {"prompt": "Look.", "mode": "read-only"})
     parent = steps(Call("load_tools", {"group": "agents"}), spawn, "Done.")

@@ -104,7 +104,7 @@ def test_a_retry_key_holds_for_its_own_credential_alone(rig, gateway):
 
 
 def test_a_wait_is_bounded_and_only_enough_access_can_stop_the_work(rig, gateway):
-    session = rig.start(steps(bash(gated()), "Done."))
+    session = rig.start(steps(bash(gated()), "Done."), mode="full")
     rig.started()
     lower, full = paired(rig)[0], paired(rig, "full")[0]
     waited = use(gateway, lower, "wait_for_session", session_id=session, timeout_seconds=0.1)

@@ -1,11 +1,13 @@
 import threading
 
+import pytest
+
 from moorage import protocol as p
 from moorage.recall import Recall
 from moorage.testing import Reply
 from tests.frontends.tui.user import opened
 from tests.pictures import picture
-from tests.rig import bash, files_holding, gated
+from tests.rig import FULL_MODE, bash, files_holding, gated
 
 
 async def test_lines_are_edited_in_the_order_of_the_keys_and_come_back_from_history(rig):
@@ -106,6 +108,7 @@ async def test_spaces_and_joiners_of_every_script_can_be_typed_but_no_control_ch
         assert user.draft == f"{text}."
 
 
+@pytest.mark.settings(FULL_MODE)
 async def test_shift_tab_changes_the_mode_but_never_to_full(rig):
     async with opened(rig, ["Hello."]) as user:
         await user.sees("full · no sandbox · scripted/model")

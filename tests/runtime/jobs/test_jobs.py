@@ -10,7 +10,7 @@ import pytest
 from moorage import protocol as p
 from moorage.root import Root, is_locked
 from moorage.testing import Call, Reply
-from tests.rig import bash, gated, is_alive, refusal, steps, until
+from tests.rig import FULL_MODE, bash, gated, is_alive, refusal, steps, until
 
 PYTHON = f"{sys.executable} -q"
 
@@ -274,6 +274,7 @@ def test_a_flood_is_capped_and_its_end_is_kept(rig):
     assert len(job.output) < 21_000
 
 
+@pytest.mark.settings(FULL_MODE)
 def test_a_key_is_masked_in_the_file_and_the_frames_though_it_is_printed_in_pieces(rig):
     rig.environment["OPENAI_API_KEY"] = "sk-made-up-for-this-test"
     ref = start(rig, "printf ${OPENAI_API_KEY:0:9}; read -s; echo ${OPENAI_API_KEY:9}; read", pty=True)
