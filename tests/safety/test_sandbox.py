@@ -6,6 +6,7 @@ import os
 import socket
 import subprocess
 import sys
+import tempfile
 import threading
 import zipfile
 from urllib.request import urlopen
@@ -113,6 +114,13 @@ def test_a_credential_file_that_is_replaced_stays_hidden_from_a_running_command(
     boxed.file("go", "")
     boxed.wait()
     assert boxed.events(p.ToolFinished)[0].text.split() == ["old", "new", "old", "0"]
+
+
+@as_one_user
+def test_a_credential_file_in_shared_memory_leaves_that_folder_usable(boxed):
+    with tempfile.NamedTemporaryFile(dir="/dev/shm") as file:
+        boxed.environment["KUBECONFIG"] = file.name
+        assert boxed.run("echo mine > /dev/shm/new; cat /dev/shm/new; rm /dev/shm/new") == "mine\n"
 
 
 @pytest.mark.skipif(LANDLOCK < 9, reason="needs Linux 7.1")

@@ -113,7 +113,7 @@ def _visible(layout: Layout, paths: Sequence[Path]) -> list[Path]:
 
 def _sealed(layout: Layout) -> list[Path]:
     """Return the folders above each hidden file. One in which commands create files cannot be sealed."""
-    changeable = [*layout.writable, *layout.scope.folders, TMP, RUN]
+    changeable = [*layout.writable, *layout.scope.folders, TMP, RUN, SHARED_MEMORY]
     files = [path for path in outermost(layout.hidden) if path.is_file() and not is_in(path, changeable)]
     return sorted({folder for path in files for folder in path.parents})
 
