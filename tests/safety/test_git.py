@@ -69,12 +69,12 @@ def test_branches_upstreams_renames_identity_and_remotes_need_no_approval(repo):
         set -e; git remote add origin ../origin.git; git fetch -q; git switch -qc x origin/main; git branch -m y
         git config user.email me@example.com; echo a > a; git add a; git stash -q; git stash pop -q; git commit -qm a
         git rebase -q --force-rebase origin/main; git worktree add -q /tmp/other main; git worktree remove /tmp/other
-        git gc -q; git remote rename origin upstream; git rev-parse --show-toplevel
+        git init -q; git gc -q; git remote rename origin upstream; git rev-parse --show-toplevel
     """
     assert repo.run(work) == f"{repo.workspace}\n"
     settings = repo.file(".git/config").read_text()
     assert '[branch "y"]\n\tremote = upstream\n\tmerge = refs/heads/main' in settings and "me@example.com" in settings
-    assert "origin/*" not in settings
+    assert "origin/*" not in settings and "filemode = true" in settings
     assert not any(repo.file(f".git/{name}").exists() for name in ("commondir", "moorage", "config.lock"))
 
 

@@ -19,6 +19,11 @@ KEPT = "moorage/config"
 MAX_CONFIG_BYTES = 1 << 20
 LOCK_SECONDS = 1.0  # for the user's own git to finish a write
 BRIEF_LOCK_SECONDS = 0.1  # every command would wait this long for a lock that a dead git has left
+LINK_LOCK_SECONDS = 1.0  # for a git that saw no link to reach the lock
+
+_OUR_LOCK = b"moorage\n"
+_ACCESS = "moorage/access"  # an empty file with the config's own mode
+_PROBED_MODE = 0o677
 
 
 def is_linked(folder: Path) -> bool:
@@ -41,11 +46,18 @@ def read_config(folder: Path) -> bytes | None:
 
 
 def link(folder: Path) -> None:
-    """Make the config a link, if that can be done now. No other sandbox may be using the folder."""
+    """Make the config a link, if that can be done now. No other sandbox may be using the folder.
+
+    Git looks for a link before it takes the lock, so one that has just looked would replace the link. The lock
+    therefore stays until `tidy` removes it. A git that sees the link takes another lock.
+    """
     config, kept = folder / "config", folder / KEPT
     if is_linked(folder) or read_file(config) is None:
         return
-    with contextlib.suppress(OSError), locked(folder / "config.lock", seconds=BRIEF_LOCK_SECONDS):
+    with contextlib.suppress(OSError), locked(folder / "config.lock", seconds=BRIEF_LOCK_SECONDS) as lock:
+        os.write(lock, _OUR_LOCK)
+        (folder / _ACCESS).touch()
+        copy_access(config, folder / _ACCESS)
         spare = kept.with_name("link")
         os.link(config, kept, follow_symlinks=False)
         try:
@@ -54,7 +66,34 @@ def link(folder: Path) -> None:
         except OSError:
             kept.unlink()
             raise
-        (folder / "config.lock").unlink()
+
+
+def tidy(folder: Path, lock_seconds: float = LINK_LOCK_SECONDS) -> None:
+    """Remove the lock that `link` left, once it is this old, and undo what `git init` got wrong because of the link."""
+    lock, kept = folder / "config.lock", folder / KEPT
+    with contextlib.suppress(OSError):
+        is_due = not is_linked(folder) or abs(time.time() - lock.lstat().st_mtime) >= lock_seconds
+        if is_due and read_file(lock) == _OUR_LOCK:
+            lock.unlink()
+    if not (is_linked(folder) and was_probed(kept)):
+        return
+    with contextlib.suppress(OSError), locked(lock := kept.with_name("config.lock"), seconds=0):
+        if (content := read_file(kept)) and b"\tfilemode = false\n" in content:  # or git has yet to write it
+            content = content.replace(b"\tfilemode = false\n", b"\tfilemode = true\n")
+            replace_with(folder, kept, content, like=folder / _ACCESS)
+        lock.unlink()
+
+
+def was_probed(config: Path) -> bool:
+    """Whether `git init` has run on a link to this file.
+
+    It flips a bit of the config's mode and looks for the change on the link. So it concludes that the file system has
+    no modes, sets `core.filemode` to false, and leaves the file writable by everyone.
+    """
+    try:
+        return stat.S_IMODE(config.lstat().st_mode) == _PROBED_MODE
+    except OSError:
+        return False
 
 
 def keep_copy(folder: Path) -> None:
@@ -68,24 +107,26 @@ def unlink(folder: Path) -> None:
     home, gone = folder / "moorage", folder / f"moorage.{os.urandom(8).hex()}"
     if home.is_symlink() or not home.is_dir():
         return
-    if is_linked(folder) and os.path.lexists(folder / KEPT):
+    tidy(folder, lock_seconds=0)
+    if (is_linked(folder) or not os.path.lexists(folder / "config")) and os.path.lexists(folder / KEPT):
         with locked(home / "config.lock", stale_after=10 * LOCK_SECONDS, seconds=BRIEF_LOCK_SECONDS):
             (folder / KEPT).replace(folder / "config")
             home.rename(gone)  # with its lock, so that a git that has just followed the link cannot write there
         shutil.rmtree(gone)
     else:
-        for name in ("config", "link"):
+        for name in ("config", "config.lock", "link", "access"):
             (home / name).unlink(missing_ok=True)
         home.rmdir()
 
 
-def replace_with(folder: Path, target: Path, content: bytes) -> None:
-    """Write a file of the git folder by a rename, from where no command can change it."""
+def replace_with(folder: Path, target: Path, content: bytes, like: Path | None = None) -> None:
+    """Write a file of the git folder by a rename, from where no command can change it. It gets the mode of `like`."""
+    like = like or folder / (KEPT if os.path.lexists(folder / KEPT) else "config")
     spare = folder / f"{KEPT}.{os.urandom(8).hex()}"
     try:
         with spare.open("xb") as file:
             with contextlib.suppress(OSError):
-                copy_access(folder / KEPT if os.path.lexists(folder / KEPT) else folder / "config", spare)
+                copy_access(like, spare)
             file.write(content)
             file.flush()
             os.fsync(file.fileno())

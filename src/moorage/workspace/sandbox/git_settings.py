@@ -24,6 +24,7 @@ from moorage.workspace.sandbox.config_link import (
     read_file,
     real_config,
     replace_with,
+    was_probed,
 )
 
 MAX_CHANGED_SETTINGS = 200
@@ -102,6 +103,8 @@ class GitSettings:
                         kept, risky = _sort_changes(
                             git(), file, folder, base, changed, writable, opens_hooks=opens_hooks
                         )
+                        if was_probed(copy / "config"):
+                            kept.pop("core.filemode", None)
                         if kept:
                             _write(git(), folder, file, kept)
                     refused += risky

@@ -47,6 +47,10 @@ class Placeholders:
             if not mounts_on_links and config_link.is_linked(folder):
                 raise OSError(f"it cannot protect {folder / 'config'} while another session runs a command there")
 
+    def tidy(self) -> None:
+        for folder in self._held:
+            config_link.tidy(folder)
+
     def take_replaced(self) -> list[Path]:
         """Return the folders whose config has been replaced since the last call, which has opened it to commands."""
         replaced = [

@@ -160,6 +160,8 @@ class SessionSandbox:
                 await self._repair_configs()
                 if was_idle and not self._is_in_use():
                     await asyncio.to_thread(self._placeholders.release)
+                else:
+                    await asyncio.to_thread(self._placeholders.tidy)
 
     async def _repair_configs(self) -> None:
         """A program other than git may replace a config in spite of its link, which opens it to running commands."""
