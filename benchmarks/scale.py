@@ -165,7 +165,6 @@ def sandboxes(sessions=1000, seconds=1800):
         return kilobytes("/proc/meminfo", "SUnreclaim", "KernelStack", "PageTables", "Percpu")
 
     with bench() as rig, Path(rig.cwd, "gate").open("w") as gate:
-        rig.root.config.write_text(rig.root.config.read_text().replace('mode = "full"', ""))
         fcntl.flock(gate, fcntl.LOCK_EX)
         folders, ids = [Path(rig.cwd, str(number)) for number in range(sessions)], []
         kernel_before, began = kernel_kilobytes(), time.monotonic()

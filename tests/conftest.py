@@ -27,19 +27,23 @@ ALL_E2E = re.compile(r"(?m)^pytestmark = \[?pytest\.mark\.e2e\b")
 # Any other e2e test is configured for full mode. Add a file or a folder here once its tests pass without that.
 E2E_IN_THE_DEFAULT_MODE = re.compile(
     r"""tests/(
-        durability/test_(disk_faults|file_recovery)
+        checkpoints/test_coverage
+        | durability/test_(disk_faults|file_recovery)
         | features/(automations|clouds|engines|notify|review|secrets|skills|web_search)/
+        | features/worktrees/test_worktrees
         | features/hooks/test_(hooks|other_agents)
         | features/landing/test_commit
         | features/links/test_confinement
-        | features/mcp/test_(client_features|http|servers)
+        | features/mcp/test_(client_features|http|schemas|servers)
         | features/undo/test_failures
         | frontends/acp/test_(asking|connection)
         | frontends/cli/
         | frontends/tui/test_(controls|host|interactions|review|two_sessions)
         | host/
-        | runtime/(jobs/|test_caching|test_compaction)
-        | safety/test_sandbox\.py
+        | providers/test_(formats|models)
+        | runtime/(jobs/|test_caching|test_compaction|test_prefix)
+        | safety/test_sandbox(_process)?\.py
+        | tools/test_(default_tools|edits)
     )""",
     re.VERBOSE,
 )
@@ -76,11 +80,10 @@ def pytest_make_collect_report(collector):
 
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config, items):
-    """One worker takes the first tests, so only it pays for the vendors' libraries, Hypothesis and the gateways."""
+    """One worker takes the first tests, so only it pays for Hypothesis and the gateways."""
 
     def is_costly_to_set_up(item):
-        is_marked = item.get_closest_marker("vendor_types") or item.get_closest_marker("hypothesis")
-        return is_marked or {"gateway", "box_gateway"} & set(item.fixturenames)
+        return item.get_closest_marker("hypothesis") or {"gateway", "box_gateway"} & set(item.fixturenames)
 
     if config.option.markexpr == "not e2e":
         items.sort(key=lambda item: not is_costly_to_set_up(item))

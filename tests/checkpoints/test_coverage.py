@@ -11,6 +11,8 @@ from moorage.testing import Call
 from tests.features.undo.helpers import diff, git, redo, tree, undo, work
 from tests.rig import bash, steps
 
+pytestmark = pytest.mark.e2e
+
 SECRET = "NOTE=precious\n"
 
 

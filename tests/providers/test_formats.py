@@ -40,7 +40,7 @@ def converse(rig, api):
 
 
 @every_format
-@pytest.mark.vendor_types
+@pytest.mark.e2e
 def test_the_vendor_s_types_accept_our_requests_and_know_every_field(rig, api):
     check_types(api, converse(rig, api).body)
 
@@ -86,7 +86,7 @@ def read_by_the_vendor(api, url):
 
 
 @every_format
-@pytest.mark.vendor_types
+@pytest.mark.e2e
 def test_the_vendor_s_sdk_reads_the_same_stream_to_the_same_result(rig, api):
     converse(rig, api)
     ours, used = rig.events(p.AssistantMessage)[0], rig.events(p.ModelFinished)[0].usage

@@ -35,13 +35,13 @@ ADAPTIVE = {"type": "adaptive", "display": "summarized"}
         ("vllm/anything", {"reasoning_effort": None, "max_tokens": None}),
     ],
 )
-@pytest.mark.vendor_types
+@pytest.mark.e2e
 def test_with_no_settings_a_model_thinks_in_view_within_a_limit_that_it_accepts(name, sent):
     body = request(name)
     assert {key: body.get(key) for key in sent} == sent
 
 
-@pytest.mark.vendor_types
+@pytest.mark.e2e
 def test_long_tool_input_streams_eagerly_from_claude_alone():
     assert request("anthropic/claude-opus-5")["tools"][0]["eager_input_streaming"] is True
     assert "eager_input_streaming" not in request("anthropic/kimi-k3")["tools"][0]
@@ -69,14 +69,14 @@ def test_long_tool_input_streams_eagerly_from_claude_alone():
         ("vllm/anything", "minimal", "minimal"),
     ],
 )
-@pytest.mark.vendor_types
+@pytest.mark.e2e
 def test_an_effort_becomes_the_nearest_that_the_model_has(name, wanted, sent):
     assert effort_for(endpoint(f'effort = "{wanted}"', name, **KEYS)) == sent
     body = json.dumps(request(name, f'effort = "{wanted}"')).lower()
     assert wanted == sent or f'"{wanted}"' not in body
 
 
-@pytest.mark.vendor_types
+@pytest.mark.e2e
 def test_a_model_is_known_behind_a_gateway_s_prefix_or_by_its_same_as():
     assert traits_named("us.anthropic.claude-opus-4-6-v1") == traits_named("claude-opus-4-6")
     body = request("anthropic/big", '[connections.anthropic.models.big]\nsame_as = "claude-opus-5-5"')

@@ -9,6 +9,8 @@ from moorage.providers.formats import FORMATS
 from moorage.testing import Reply
 from tests.rig import bash, gated, refusal, steps
 
+pytestmark = pytest.mark.e2e
+
 
 def window(rig, tokens, **options):
     rig.configure(f"[connections.scripted.models.model]\ncontext_window = {tokens}", **options)
@@ -138,7 +140,6 @@ def test_compaction_on_request_survives_a_crash_and_can_be_stopped(own):
     assert "THE NOTES" in own.model.requests[-1].prompts[0] and own.model.requests[-1].prompts[1:] == ["Next."]
 
 
-@pytest.mark.e2e
 def test_a_long_session_completes_in_a_small_window_and_takes_linear_space(tmp_path):
     halves, content = long_session(tmp_path, steps=300, window=6000)
     assert halves[1] < 1.2 * halves[0]

@@ -24,7 +24,7 @@ def through(name, **arguments):
 
 
 @pytest.mark.parametrize("api", FORMATS)
-@pytest.mark.vendor_types
+@pytest.mark.e2e
 def test_twenty_steps_that_load_two_groups_and_leave_plan_mode_keep_their_prefix_and_thinking(rig, api):
     serve(rig, api=api, top='permissions.allow = ["mcp__docs"]', tools=[{"name": "look"}])
     calls = [Call("Glob", {"pattern": f"*.{n}"}) for n in range(19)]

@@ -29,6 +29,8 @@ from moorage.workspace.sandbox.socket_source import SocketSource
 from tests.rig import bash, gated, steps, until
 from tests.safety.servers import serving
 
+pytestmark = pytest.mark.e2e
+
 BACKEND = Bubblewrap(shutil.which("bwrap"), shutil.which("nsenter"))
 HOLDER = Holder(BACKEND.holder(), BACKEND.join_network())
 

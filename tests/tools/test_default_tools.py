@@ -28,7 +28,7 @@ def test_the_default_request_offers_these_tools_alone_and_stays_small(rig):
         ("gemini", "gemini-3.8-flash", ('"file_path"',), "apply_patch"),
     ],
 )
-@pytest.mark.vendor_types
+@pytest.mark.e2e
 def test_each_family_is_offered_what_it_knows_within_the_limit_in_a_crowded_repository(rig, api, name, has, lacks):
     git(rig.workspace, "init", "-q", "-b", "b" * 100)
     for number in range(100):

@@ -132,7 +132,7 @@ def test_a_patch_shows_nothing_of_an_ignored_file_that_it_moves_or_deletes(rig):
 
 
 @pytest.mark.usefixtures("files")
-@pytest.mark.vendor_types
+@pytest.mark.e2e
 def test_a_gpt_model_s_patch_comes_as_free_text_and_goes_back_so(rig):
     item = {"type": "custom_tool_call", "call_id": "c", "name": "apply_patch", "input": ""}
     events = [

@@ -15,6 +15,8 @@ from tests.frontends.acp.editor import check, statuses, stop_reason
 from tests.pictures import picture
 from tests.rig import FULL_MODE, gated, is_alive, refusal, steps, until
 
+pytestmark = pytest.mark.e2e
+
 LOADS = {"loadSession": True, "promptCapabilities": {"image": True}}
 
 
@@ -279,7 +281,6 @@ def test_a_stop_is_put_to_it_and_a_limit_is_kept(rig, outsider):
     assert outsider.again().status == "cancelled" and len(outsider.pids()) == 1
 
 
-@pytest.mark.e2e
 def test_one_that_ignores_a_stop_is_killed(rig, outsider):
     outsider.play([begun("a", "execute"), ["run", gated()]], [["say", "Back."]])
     outsider.start()
@@ -314,7 +315,6 @@ def test_its_turn_goes_on_when_the_host_dies_and_is_recorded_once(own, outsider)
     assert not any(map(is_alive, outsider.pids()))
 
 
-@pytest.mark.e2e
 def test_its_turn_and_its_open_request_outlast_a_planned_stop_and_can_be_stopped_after_it(own, outsider):
     outsider.play([asks_to_run("touch m"), begun("a", "execute"), ["await_cancel"]])
     outsider.start(mode="auto")
@@ -328,7 +328,6 @@ def test_its_turn_and_its_open_request_outlast_a_planned_stop_and_can_be_stopped
     assert sum(message.get("id") == "ask" for message in outsider.heard()) == 1
 
 
-@pytest.mark.e2e
 def test_it_ends_with_the_keeper_and_its_turn_is_not_sent_again(own, outsider):
     outsider.play([begun("a", "execute"), ["run", gated()]], [["say", "Back."]])
     outsider.start()

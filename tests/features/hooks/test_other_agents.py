@@ -12,10 +12,7 @@ from tests.features.hooks.test_hooks import WRITE, hook, lines, says, theirs
 from tests.features.mcp.support import trust
 from tests.rig import bash, gated, steps, until
 
-
-@pytest.fixture(autouse=True)
-def default_mode(rig):
-    rig.root.config.write_text(rig.model.config("openai-chat"))
+pytestmark = pytest.mark.e2e
 
 
 @pytest.fixture
@@ -185,7 +182,6 @@ def test_subagent_stop_matches_the_agents_type_and_can_send_it_back(rig, home, s
     assert ends == [("critic", rig.sessions[-1], False), ("critic", rig.sessions[-1], True)]
 
 
-@pytest.mark.e2e
 def test_a_session_ends_once_it_is_left_and_starts_again_when_it_goes_on(rig, claude, sent):
     def happened():
         return [event.get("source") or event.get("trigger") or event["hook_event_name"] for event in seen(rig)]
@@ -208,7 +204,6 @@ def test_a_session_ends_once_it_is_left_and_starts_again_when_it_goes_on(rig, cl
     until(lambda: happened()[3:] == ["SessionEnd", "resume", "SessionEnd"], "the second end")
 
 
-@pytest.mark.e2e
 def test_each_new_hook_runs_once_across_a_crash(own):
     events = ("SessionStart", "UserPromptSubmit", "PermissionRequest", "PreCompact", "SessionEnd")
     allow = specific(decision={"behavior": "allow"})

@@ -13,6 +13,8 @@ from tests.features.landing.project import script
 from tests.features.undo.helpers import LINES, tree, work
 from tests.rig import bash, refusal, steps
 
+pytestmark = pytest.mark.e2e
+
 ONE = "sed -i 's/^line 1$/one/' a.txt"
 
 
@@ -89,7 +91,6 @@ def test_a_move_that_cannot_be_parted_from_the_users_edits_is_refused(rig, proje
     assert project.call(p.SessionCommit, message="Both", with_mine=True).files[0] == "a.txt"
 
 
-@pytest.mark.e2e
 @pytest.mark.parametrize("is_edited", [False, True])
 def test_a_file_too_large_to_copy_is_committed_only_without_edits_of_the_users(rig, project, is_edited):
     project.git("truncate -s 129M big; touch -d 2020-01-01 big; git add big; git commit -qm Big")
@@ -104,7 +105,6 @@ def test_a_secret_is_found_across_the_parts_of_a_large_file():
     assert secrets_in(io.BytesIO(bytes(PART_BYTES - 4) + b"q8Zr7Lm2"), ["q8Zr7Lm2"]) == {"q8Zr7Lm2"}
 
 
-@pytest.mark.e2e
 def test_a_file_that_is_committed_whole_is_scanned_for_secrets(rig, project):
     rig.file(".gitattributes", "*.up filter=same\n*.wide working-tree-encoding=UTF-16LE\n")
     project.git("git config filter.same.clean cat; echo ghp_$(seq -s '' 30) > old.up; git add .; git commit -qm Rules")

@@ -58,7 +58,7 @@ def check_gemini_accepts(schema):
     Schema.model_validate(schema)
 
 
-@pytest.mark.vendor_types
+@pytest.mark.e2e
 @pytest.mark.parametrize("api", TOOLS_OF)
 def test_schemas_are_fitted_to_the_provider_and_calls_are_checked_against_the_original(rig, api):
     server = serve(rig, api=api, tools=[{"name": name, "inputSchema": schema} for name, schema in SCHEMAS.items()])

@@ -11,11 +11,6 @@ from tests.features.mcp.support import Sloppy, catalog, docs, load, results, tru
 from tests.rig import bash, steps
 
 
-@pytest.fixture(autouse=True)
-def default_mode(rig):
-    rig.root.config.write_text(rig.model.config("openai-chat"))
-
-
 def settings(rig, folder=".", name="settings.json", **given):
     return rig.file(rig.file(folder) / ".claude" / name, json.dumps(given))
 

@@ -11,11 +11,6 @@ from tests.features.mcp.support import trust
 from tests.rig import bash, gated, steps
 
 
-@pytest.fixture(autouse=True)
-def default_mode(rig):
-    rig.root.config.write_text(rig.model.config("openai-chat"))
-
-
 def prompt(rig):
     return rig.model.requests[-1].prompts[-1]
 

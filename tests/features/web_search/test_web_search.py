@@ -252,7 +252,7 @@ def through_the_provider(rig, api, *answers):
 @pytest.mark.parametrize(
     ("api", "response"), [("anthropic", ANTHROPIC), ("openai-responses", OPENAI), ("gemini", GEMINI)]
 )
-@pytest.mark.vendor_types
+@pytest.mark.e2e
 def test_the_providers_own_search_gives_sources_and_is_priced(rig, api, response):
     check_response(api, response)
     through_the_provider(rig, api, Reply("Busy.", status=529), Reply(raw=[json.dumps(response).encode()]))

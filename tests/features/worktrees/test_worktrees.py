@@ -9,6 +9,8 @@ from moorage import protocol as p
 from tests.features.undo.helpers import trashed
 from tests.rig import bash, gated, refusal, steps
 
+pytestmark = pytest.mark.e2e
+
 LINES = "".join(f"line {n}\n" for n in range(20))
 
 

@@ -19,6 +19,8 @@ from moorage.testing import Reply
 from tests.frontends.acp.editor import failure, statuses, stop_reason, text
 from tests.rig import PATIENCE, bash, gated, is_alive, steps, until
 
+pytestmark = pytest.mark.e2e
+
 INITIALIZE = {"jsonrpc": "2.0", "id": 0, "method": "initialize", "params": {"protocolVersion": 1}}
 
 
@@ -149,7 +151,6 @@ def test_a_failed_write_stops_the_turn(rig):
     assert child.wait(PATIENCE) == 0 and rig.wait(session).status == "cancelled"
 
 
-@pytest.mark.e2e
 def test_an_editor_that_falls_far_behind_catches_up_from_the_log(rig, editor):
     editor.new()
     pieces = [f"{number:07}\n" * 20_000 for number in range(60)]  # with its stored copy, twice what the host buffers
@@ -162,7 +163,6 @@ def test_an_editor_that_falls_far_behind_catches_up_from_the_log(rig, editor):
     assert (editor.said() == "".join(pieces), statuses(editor.calls()[0])[1:]) == (True, ["in_progress", "completed"])
 
 
-@pytest.mark.e2e
 def test_the_hosts_death_does_not_show_and_a_log_that_is_gone_does(own, connect):
     editor = connect(own)
     editor.new()
@@ -190,7 +190,6 @@ def test_the_hosts_death_does_not_show_and_a_log_that_is_gone_does(own, connect)
     assert failure(lambda: stop_reason(prompting)).data == {"code": "not_found"}
 
 
-@pytest.mark.e2e
 def test_a_cancel_that_the_host_does_not_confirm_is_an_error(own, connect):
     editor = connect(own, "--keep-running")  # or its watchdog would start a host after the test has ended
     prompting, pid = run_gated(editor)

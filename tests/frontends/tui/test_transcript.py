@@ -31,15 +31,15 @@ async def test_a_reply_shows_as_it_streams_with_its_reasoning_folded(rig):
 
 
 async def test_a_command_shows_its_live_output_and_an_edit_its_diff(rig):
-    rig.file("a.py", "keep\nold\n")
-    edit = [Call("Read", {"path": "a.py"}), Call("Edit", {"path": "a.py", "old_string": "old", "new_string": "new"})]
+    rig.file("a.py", "keep\nOLD\n")
+    edit = [Call("Read", {"path": "a.py"}), Call("Edit", {"path": "a.py", "old_string": "OLD", "new_string": "NEW"})]
     script = [Reply(calls=[bash(f"seq 101 120; {gated()}; exit 3")]), Reply(calls=edit), "Done."]
     async with opened(rig, script, size=(120, 50), prompt="Go.") as user:
         await user.sees("● $ seq 101", "… 15 earlier lines", "  120\n")
         rig.file("go", "")
-        await user.sees("✗ $ seq", "[Exit status 3.]", "✓ Edit a.py +1 -1", "2 - old", "2 + new", "Done.")
+        await user.sees("✗ $ seq", "[Exit status 3.]", "✓ Edit a.py +1 -1", "2 - OLD", "2 + NEW", "Done.")
         (removed_red, removed_green, _), (added_red, added_green, _) = (
-            user.style_of(word).bgcolor.triplet for word in ("old", "new")
+            user.style_of(word).bgcolor.triplet for word in ("OLD", "NEW")
         )
         assert removed_red > removed_green and added_green > added_red
         assert "  105\n" not in user.screen

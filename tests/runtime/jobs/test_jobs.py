@@ -12,6 +12,8 @@ from moorage.root import Root, is_locked
 from moorage.testing import Call, Reply
 from tests.rig import FULL_MODE, bash, gated, is_alive, refusal, steps, until
 
+pytestmark = pytest.mark.e2e
+
 PYTHON = f"{sys.executable} -q"
 
 
@@ -44,7 +46,6 @@ def news(rig):
     return messages + [event.text for event in rig.events(p.HostNotice) if event.topic.startswith("job")]
 
 
-@pytest.mark.e2e
 def test_an_agent_drives_the_python_repl_across_a_host_restart(own):
     lines = [
         "import os, time; total = 40\n",
