@@ -25,7 +25,7 @@ def long_session(folder, steps, window):
     with ScriptedModel(script) as model, BlockingClient(root) as client, BlockingClient(root) as onlooker:
         root.mkdir()
         (root / "config.toml").write_text(f"{model.config()}models.model.context_window = {window}")
-        session = client.call(p.SessionCreate(cwd=str(folder), mode="full", environment={})).id
+        session = client.call(p.SessionCreate(cwd=str(folder), environment={})).id
         client.call(p.TurnStart(session_id=session, text="Read it all."))
         turn = client.call(p.TurnQuery(session_id=session, wait=True))
         client.call(p.HostStop())

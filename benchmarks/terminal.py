@@ -15,7 +15,7 @@ from statistics import median, quantiles
 
 from moorage.testing import Reply, ScriptedModel
 from tests.frontends.tui.console import Console
-from tests.rig import BIN, FULL_MODE, Rig, shut_down
+from tests.rig import BIN, Rig, shut_down
 
 SIZE = (100, 30)
 MARKER = "zq"
@@ -117,7 +117,7 @@ def typing(rig):
     rig.configure()
     rig.model.play([Reply(chunks())])
     with Console([BIN / "moorage", "resume", rig.session()], rig.workspace, rig.environment, SIZE) as console:
-        console.until("no sandbox")
+        console.until("auto · ")
         print(f"A key, at rest: {key_delays(console)}")
         console.type("Go.\r")
         console.until("Step 5")
@@ -136,7 +136,7 @@ if __name__ == "__main__":
         path = os.environ["PATH"]
         os.environ.clear()
         os.environ.update(HOME=scratch, PATH=path, LANG="C.UTF-8")
-        made = Rig(Path(scratch, "root"), Path(scratch, "project"), model, settings=FULL_MODE)
+        made = Rig(Path(scratch, "root"), Path(scratch, "project"), model)
         try:
             starts(made, args.against, args.rounds)
             typing(made)

@@ -18,7 +18,7 @@ from moorage import protocol as p
 from moorage.testing import Reply, ScriptedModel
 from tests.frontends.gateway.site import Gateway
 from tests.frontends.gateway.web.browser import Device, box, chromium, go
-from tests.rig import BIN, FULL_MODE, Rig, bash, is_alive, shut_down, steps, until
+from tests.rig import BIN, Rig, bash, is_alive, shut_down, steps, until
 
 STREAMS = 10
 CHUNKS_A_SECOND = 50  # of each stream
@@ -167,7 +167,7 @@ def main():
         home = Path(stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)))
         os.environ.clear()
         os.environ.update(HOME=str(home), LANG="C.UTF-8", PATH=f"{BIN}:/usr/local/bin:/usr/bin:/bin")
-        rig = Rig(home / "root", home / "project", stack.enter_context(ScriptedModel()), settings=FULL_MODE)
+        rig = Rig(home / "root", home / "project", stack.enter_context(ScriptedModel()))
         stack.callback(shut_down, rig.root)
         stack.enter_context(contextlib.closing(rig))
         gateway = stack.enter_context(contextlib.closing(Gateway(rig.root.path, cwd=rig.workspace)))
