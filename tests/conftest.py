@@ -20,7 +20,7 @@ from moorage.testing import ScriptedModel
 
 pytest.register_assert_rewrite("tests.rig", "tests.frontends.acp.editor", "tests.frontends.gateway.site")
 from tests.forking.programs import ForkServers  # noqa: E402
-from tests.rig import BIN, FULL_MODE, Rig, end_sandboxes, shut_down  # noqa: E402
+from tests.rig import BIN, FULL_MODE, Rig, end_sandboxes, sharing_scope, shut_down  # noqa: E402
 
 IN_CI = os.environ.get("CI") == "true"
 ALL_E2E = re.compile(r"(?m)^pytestmark = \[?pytest\.mark\.e2e\b")
@@ -138,7 +138,7 @@ def model():
     assert [request.refusal for request in scripted.requests if request.refusal] == []
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope=sharing_scope)
 def shared_root(tmp_path_factory):
     path = tmp_path_factory.mktemp("root")
     yield path

@@ -117,6 +117,11 @@ def bind_as(listener, root, name):
     listener.bind(str(root.socket(name)))
 
 
+def sharing_scope(fixture_name, config):
+    """Quick tests share a host for the whole run. Each e2e file has its own, since its screens list every session."""
+    return "session" if config.option.markexpr == "not e2e" else "module"
+
+
 def shut_down(root):
     with contextlib.suppress(MoorageError), BlockingClient(root, start=is_locked(root.keeper_lock)) as client:
         client.call(p.HostStop(end_work=True))

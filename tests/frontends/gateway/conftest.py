@@ -3,9 +3,10 @@ import contextlib
 import pytest
 
 from tests.frontends.gateway.site import Gateway
+from tests.rig import sharing_scope
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope=sharing_scope)
 def gateway(shared_root):
     """In front of the shared host."""
     with contextlib.closing(Gateway(shared_root)) as made:
