@@ -23,6 +23,10 @@ EPOCH = 1_800_000_000
 REAL_PATIENCE_SECONDS = 60
 MARKER = b"#marker"  # a program under a relay says it back, once it has dealt with all that came before
 
+# The sandbox process has the real clock, and would exit for being idle at a time that no seed decides.
+_SANDBOX_PROCESS = "moorage.workspace.sandbox.process"
+_WITH_PATIENCE = f"import {_SANDBOX_PROCESS} as process; process.IDLE_SECONDS = 600; process.main()"
+
 
 class Death(asyncio.CancelledError):
     pass
@@ -173,6 +177,8 @@ class KeeperLine(_Line):
     def write(self, data):
         message = json.loads(data)
         kind, changes = message["type"], message["type"] in ("start", "stop", "release")
+        if _SANDBOX_PROCESS in message.get("argv", ()):
+            message["argv"][-3:-1] = "-c", _WITH_PATIENCE
         with contextlib.suppress(Death):
             changes and self.loop.moment()
             # A keeper that left by itself between two hosts would do so at a time that no seed decides.
@@ -187,6 +193,7 @@ class KeeperLine(_Line):
 class SandboxLine(_Line):
     def __init__(self, loop, path, limit):
         super().__init__(loop, path, limit)
+        self.is_to_the_process = "sandboxes-" in path.name
         self.deliver(self.read_through(bool))
 
     def write(self, data):

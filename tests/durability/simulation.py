@@ -75,6 +75,7 @@ class World:
         self._take_over_chance(random.Random(seed))
 
     def close(self):
+        self._hang_up(keeping=[])
         self._held.close()
         self._line.close()
         self._model.close()
@@ -97,8 +98,7 @@ class World:
                 break
             if fate == KEEPER_TOO:
                 self._kill_keeper(signal.SIGKILL)
-        while self._held_open:
-            self._held_open.pop().hang_up()
+        self._hang_up(keeping=[line for line in self._held_open if line.is_to_the_process][-1:])
         self.tally += met
         self._check(jobs, met)
         gc.collect()
@@ -139,6 +139,13 @@ class World:
         gc.freeze()
         gc.disable()
         self._held.callback(gc.enable)
+
+    def _hang_up(self, keeping):
+        """A sandbox ends once it has no connection, and so does the process that holds them all."""
+        for line in self._held_open:
+            if line not in keeping:
+                line.hang_up()
+        self._held_open = keeping
 
     def _kill_keeper(self, number):
         with contextlib.suppress(ProcessLookupError, TypeError):
