@@ -69,7 +69,8 @@ def test_a_newer_wheel_installed_in_mid_turn_takes_over_while_the_command_runs(o
     [row] = json.loads(own.cli("sessions", "list", "--json", program=newer).stdout)
     new = own.status()
     assert (old.version, new.version, new.keeper_pid, row["status"]) == ("90.0", version, old.keeper_pid, "running")
-    assert not is_alive(old.pid) and is_alive(pid)
+    until(lambda: not is_alive(old.pid), "the old host's exit")
+    assert is_alive(pid)
     assert len(list(own.root.backups.glob("before-format-*.db"))) == 1
     own.file("go", "")
     assert attached.communicate()[0] == "Done.\n"

@@ -258,7 +258,8 @@ def test_if_it_dies_the_turn_fails_clearly_and_the_next_reloads_its_session(rig,
     turn = rig.wait(outsider.start())
     assert (turn.status, turn.error.code) == ("failed", "engine_died")
     assert "The engine other was killed by signal 9 (it last said: Oops)" in turn.error.message
-    assert results(rig)[0][1] == "unknown" and not is_alive(int(rig.file("left").read_text()))
+    assert results(rig)[0][1] == "unknown"
+    until(lambda: not is_alive(int(rig.file("left").read_text())), "the end of what the engine left")
     assert outsider.again().answer == "Back." and outsider.prompts() == ["Do it.", "Go on."]
     assert outsider.heard("session/load")[0]["sessionId"] == rig.events(p.EngineAttached)[0].engine_session_id
     assert outsider.again().status == "failed"
@@ -287,7 +288,8 @@ def test_one_that_ignores_a_stop_is_killed(rig, outsider):
     command = rig.started()
     rig.next_event(p.ToolDispatched)
     assert rig.stop().status == "cancelled" and results(rig)[0][1] == "unknown"
-    assert outsider.again().answer == "Back." and not is_alive(command)
+    assert outsider.again().answer == "Back."
+    until(lambda: not is_alive(command), "the command's end")
 
 
 def test_its_turn_goes_on_when_the_host_dies_and_is_recorded_once(own, outsider):

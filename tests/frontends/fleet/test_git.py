@@ -6,7 +6,7 @@ import pytest
 from moorage.frontends.fleet.clones import Clone, WorkingCopy
 from moorage.frontends.fleet.git import GitError
 from tests.frontends.fleet.fleet import commit, git
-from tests.rig import is_alive
+from tests.rig import is_alive, until
 
 WORK = """
 git -c user.name=A -c user.email=a@example.com commit -q --allow-empty -m Empty
@@ -76,7 +76,8 @@ def test_a_silent_server_is_given_up_and_a_slow_one_is_not(tmp_path, monkeypatch
         with pytest.raises(GitError, match=r"cannot be fetched: its server has sent nothing for 0\.2 s"):
             find(f"echo $$ >> {pids}; exec sleep 600", revision, batch, 0.2)
         tries = pids.read_text().split()
-        assert len(tries) <= 1 and not any(map(is_alive, tries))
+        assert len(tries) <= 1
+        until(lambda: not any(map(is_alive, tries)), "the server's end")
 
     give_up("main", "one")
     assert find("for _ in $(seq 25); do echo waiting >&2; sleep 0.1; done", "main", "one", 2) == head
