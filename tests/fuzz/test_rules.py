@@ -20,6 +20,7 @@ RULE_FILES = {
     ".claude/settings.json": '{"permissions": {"deny": ["Read(./.env)", "WebFetch(domain:a)"], "ask": ["Bash(a:*)"]}}',
     ".codex/rules/a.rules": 'prefix_rule(pattern=["git", ["push", "pull"]], decision="forbidden")\n',
     ".opencode/opencode.json": '{"permission": {"bash": {"rm *": "deny", "rm a": "allow"}, "read": {"a/*": "ask"}}}',
+    ".opencode/opencode.jsonc": '{"policies": [{"action": "tool.use", "resource": "a_b:*", "effect": "deny"}]}',
     ".gemini/settings.json": '{"tools": {"exclude": ["ShellTool(rm)"]}, "mcp": {"excluded": ["a"]}}',
     ".gemini/policies/a.toml": '[[rule]]\ntoolName = "run_shell_command"\ncommandPrefix = ["rm"]\ndecision = "deny"\n',
 }

@@ -86,10 +86,43 @@ def test_opencode_s_last_matching_rule_wins(tmp_path, permission, deny, ask):
     assert (found.deny, found.ask, found.problems) == (deny, ask, [])
 
 
+def statements(*rows):
+    return [dict(zip(("action", "resource", "effect"), row, strict=True)) for row in rows]
+
+
+@pytest.mark.parametrize(
+    ("settings", "deny", "ask"),
+    [
+        (
+            {"permissions": statements(("shell", "*", "ask"), ("Shell", "rm *", "deny"), ("read", "*.env", "ask"))},
+            ["Bash(rm *)"],
+            ["Read(*.env)"],
+        ),
+        ({"permissions": statements(("shell", "rm *", "deny"), ("shell", "rm a", "allow"))}, [], ["Bash(rm *)"]),
+        (
+            {"policies": statements(("tool.use", "shell:rm *", "deny")), "permission": {"bash": "allow"}},
+            ["Bash(rm *)"],
+            [],
+        ),
+        ({"experimental": {"policies": statements(("integration.use", "mcp:db", "deny"))}}, ["mcp__db__*"], []),
+        ({"tools": {"write": False, "webfetch": True, "my-db*": False}}, ["Edit", "mcp__my-db*"], []),
+        ({"tools": {"db_*": False, "db_query": True}}, [], ["mcp__db__*"]),
+        ({"permission": {"a_b_c": "deny"}}, ["mcp__a__b_c", "mcp__a_b__c"], []),
+        ({"permission": {"a_b_c": "deny"}, "mcp": {"servers": {"a b": {}}}}, ["mcp__a_b__c"], []),
+    ],
+)
+def test_opencode_s_rules_hold_in_each_of_their_forms(tmp_path, settings, deny, ask):
+    found = read(tmp_path, ".opencode/opencode.json", json.dumps(settings))
+    assert (found.deny, found.ask, found.problems) == (deny, ask, [])
+
+
 def test_opencode_s_restrictions_without_an_equivalent_are_named(tmp_path):
     permission = {"*": "deny", "webfetch": {"https://a.test/*": "deny"}, "bash": {"rm *": "never"}}
-    (problem,) = read(tmp_path, ".opencode/opencode.json", json.dumps({"permission": permission})).problems
-    assert problem.endswith(": * * (deny), webfetch https://a.test/* (deny), bash rm * (never).")
+    settings = {"permission": permission | {"task": "deny"}, "policies": statements(("provider.use", "a", "deny"))}
+    (problem,) = read(tmp_path, ".opencode/opencode.json", json.dumps(settings)).problems
+    assert problem.endswith(
+        ": * * (deny), webfetch https://a.test/* (deny), bash rm * (never), task * (deny), provider.use a (deny)."
+    )
 
 
 def test_gemini_s_policies_and_excluded_tools_are_translated(tmp_path):

@@ -50,7 +50,8 @@ CLAUDE_MODES: dict[str, Mode] = {
 _KNOWN = "$schema permissions sandbox env hooks disableAllHooks enabledPlugins disabledMcpjsonServers"
 _KNOWN_PERMISSIONS = "allow deny ask additionalDirectories defaultMode"
 _KNOWN_TO_CODEX = "hooks mcp_servers projects notice"
-_UNUSED_OF_PI = ("APPEND_SYSTEM.md", "SYSTEM.md", "extensions", "mcp.json", "models.json", "settings.json")
+_KNOWN_TO_OPENCODE = "$schema permission permissions policies tools mcp"
+_UNUSED_OF_PI = ("APPEND_SYSTEM.md", "SYSTEM.md", "extensions", "models.json", "settings.json")
 _VARIABLE_NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 _DECIDES_WHAT_IS_HIDDEN = re.compile(r"HOME|PWD|MOORAGE_\w*|CLAUDE_CONFIG_DIR|CODEX_HOME|PI_CODING_AGENT_DIR")
 _FOR_CLAUDE_ITSELF = re.compile(r"(ANTHROPIC|CLAUDE_CODE|DISABLE|MCP|BASH_(DEFAULT|MAX))_\w+|MAX_\w+_TOKENS")
@@ -127,14 +128,15 @@ class _SettingsReader:
                 self._read_codex_rules(path)
 
     def _name_unused_settings(self) -> None:
-        """Nothing in the settings of opencode or pi widens what a session may do here."""
+        """The settings of opencode and pi grant nothing here, but for their MCP servers."""
         for folder in (agent_folder(".opencode", self._environment), self._top, f"{self._top}/.opencode"):
             for path in (f"{folder}/{name}" for name in FILE_NAMES):
                 settings = self._settings(path)
-                unused = other_keys(settings, "$schema permission") + unused_entries(entry_of(settings, "permission"))
+                unused = other_keys(settings, _KNOWN_TO_OPENCODE) + unused_entries(settings)
                 self._found.items += not_honoured(path, unused)
         for folder in (agent_folder(".pi", self._environment), f"{self._top}/.pi"):
             self._found.items += not_honoured(folder, [name for name in names_in(folder) if name in _UNUSED_OF_PI])
+            self._settings(f"{folder}/mcp.json")  # which reports it, if it cannot be read
 
     def _settings(self, path: str) -> dict[str, Any]:
         try:

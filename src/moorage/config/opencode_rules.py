@@ -1,20 +1,30 @@
-"""Translates the `permission` table of opencode.json into deny and ask rules.
+"""Translates the permissions and policies in opencode.json, of its versions 1 and 2, into deny and ask rules.
 
 In opencode the last rule that matches wins, so a restriction can have exceptions. Our rules cannot. A deny rule with
 exceptions therefore becomes an ask rule, which lets the user make them.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from fnmatch import fnmatchcase
 from itertools import islice
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
+
+from moorage.config.other_agents import entry_of, table_of
+from moorage.core.rules import EXTERNAL_PREFIX
 
 MAX_ENTRIES = 500  # each is compared with all that follow it
 FILE_NAMES = ("opencode.json", "opencode.jsonc")
+SYSTEM_FOLDERS = ("/etc/opencode", "/Library/Application Support/opencode")
 
 _FAMILIES = {"bash": "Bash", "edit": "Edit", "read": "Read", "webfetch": "WebFetch", "websearch": "WebSearch"}
-_NEED_NO_RULE = ("doom_loop", "browser")  # Moorage has no such tools
+_SYNONYMS = {"shell": "bash", **dict.fromkeys(("write", "patch", "apply_patch", "multiedit"), "edit")}
+_NEED_NO_RULE = ("doom_loop", "browser", "execute", "experimental_image_generate")  # Moorage has no such tools
+# Any name but these, and those of the families, is taken for an MCP server or one of its tools.
+_HAVE_NO_RULE = re.compile(
+    r"\*|glob|grep|list|lsp|task|subagent|skill|question|todo(read|write)|codesearch|external_directory|opencode_\w+"
+)
+_MCP_NAME = re.compile(r"[\w*-]{1,200}", re.ASCII)
 
 
 class _Entry(NamedTuple):
@@ -37,9 +47,26 @@ class _Entry(NamedTuple):
         return fnmatchcase(other.tool, self.tool) and fnmatchcase(other.pattern, pattern)
 
 
-def opencode_rules(permission: object) -> Iterator[tuple[Literal["deny", "ask"] | None, str]]:
+def opencode_rules(settings: object) -> Iterator[tuple[Literal["deny", "ask"] | None, str]]:
     """Yield each rule after its kind. A restriction that cannot be translated has None, and words that name it."""
-    entries = list(islice(_entries(permission), MAX_ENTRIES + 1))
+    servers = {re.sub(r"[^\w-]", "_", name).lower() for name in listed_servers(settings)}
+    yield from _translate(_permissions(settings), servers)
+    yield from _translate(_policies(settings), servers)  # no permission makes an exception to these
+
+
+def unused_entries(settings: object) -> list[str]:
+    """Name the permissions that are no restrictions."""
+    return [f"permission {entry}" for entry in islice(_permissions(settings), MAX_ENTRIES) if not entry.restricts]
+
+
+def listed_servers(settings: object) -> Mapping[str, Any]:
+    """Version 1 lists them in `mcp`, and version 2 in `mcp.servers`, beside `mcp.timeout`."""
+    listed = table_of(settings, "mcp")
+    return {name: listed[name] for name in listed if name not in ("servers", "timeout")} | table_of(listed, "servers")
+
+
+def _translate(given: Iterable[_Entry], servers: set[str]) -> Iterator[tuple[Literal["deny", "ask"] | None, str]]:
+    entries = list(islice(given, MAX_ENTRIES + 1))
     if len(entries) > MAX_ENTRIES:
         yield None, f"all after the first {MAX_ENTRIES:,}"
     for at, entry in enumerate(entries[:MAX_ENTRIES]):
@@ -49,33 +76,68 @@ def opencode_rules(permission: object) -> Iterator[tuple[Literal["deny", "ask"] 
         action = next((other.action for other in reversed(later) if other.covers(entry)), entry.action)
         if action == "allow":
             continue
-        if (rule := _rule(entry)) is None or action not in ("deny", "ask"):
+        if not (rules := _rules(entry, servers)) or action not in ("deny", "ask"):
             yield None, str(entry)
         elif action == "ask" or any(other.action != "deny" and entry.covers(other) for other in later):
-            yield "ask", rule
+            yield from (("ask", rule) for rule in rules)
         else:
-            yield "deny", rule
+            yield from (("deny", rule) for rule in rules)
 
 
-def unused_entries(permission: object) -> list[str]:
-    """Name the entries that are no restrictions."""
-    return [f"permission {entry}" for entry in islice(_entries(permission), MAX_ENTRIES) if not entry.restricts]
-
-
-def _entries(permission: object) -> Iterator[_Entry]:
+def _permissions(settings: object) -> Iterator[_Entry]:
+    for tool, is_on in table_of(settings, "tools").items():
+        yield _entry(tool, "*", "deny" if str(is_on).lower() == "false" else "allow")
+    permission = entry_of(settings, "permission")
     tools = permission if isinstance(permission, dict) else {"*": permission} if permission else {}
     for tool, given in tools.items():
         for pattern, action in given.items() if isinstance(given, dict) else [("*", given)]:
-            yield _Entry(tool.strip().lower(), pattern.strip(), str(action).strip().lower())
+            yield _entry(tool, pattern, action)
+    yield from (_entry(*statement) for statement in _statements(settings, "permissions"))
 
 
-def _rule(entry: _Entry) -> str | None:
+def _policies(settings: object) -> Iterator[_Entry]:
+    for table in (table_of(settings, "experimental"), settings):
+        for action, resource, effect in _statements(table, "policies"):
+            kind, _, name = resource.partition(":")
+            if action == "tool.use":
+                yield _entry(kind, name or "*", effect)
+            elif (action, kind) == ("integration.use", "mcp"):
+                yield _entry(f"{name}_*", "*", effect)
+            else:
+                yield _entry(action, resource, effect)
+
+
+def _statements(table: object, key: str) -> Iterator[tuple[str, str, str]]:
+    listed = entry_of(table, key) or []
+    for each in listed if isinstance(listed, list) else [listed]:
+        action, resource, effect = (str(entry_of(each, field) or "*") for field in ("action", "resource", "effect"))
+        yield action.strip().lower(), resource.strip(), effect
+
+
+def _entry(tool: str, pattern: str, action: object) -> _Entry:
+    tool = tool.strip().lower()
+    return _Entry(_SYNONYMS.get(tool, tool), pattern.strip(), str(action).strip().lower())
+
+
+def _rules(entry: _Entry, servers: set[str]) -> list[str]:
     family, pattern = _FAMILIES.get(entry.tool), entry.pattern.replace("\\", "\\\\")
-    if family is None or pattern == "*":
-        return family
+    if family is None:
+        is_of_a_server = pattern == "*" and _MCP_NAME.fullmatch(entry.tool) and not _HAVE_NO_RULE.fullmatch(entry.tool)
+        return _mcp_rules(entry.tool, servers) if is_of_a_server else []
+    if pattern == "*":
+        return [family]
     if family == "WebFetch":  # its pattern matches a whole URL, and ours a host
-        return None
-    return f"{family}({_path_pattern(pattern) if family in ('Read', 'Edit') else pattern})"
+        return []
+    return [f"{family}({_path_pattern(pattern) if family in ('Read', 'Edit') else pattern})"]
+
+
+def _mcp_rules(name: str, servers: set[str]) -> list[str]:
+    """opencode joins a server and a tool with `_`. Unless this file has the server, any `_` may be that one."""
+    splits = [(name[: found.start()], name[found.end() :]) for found in re.finditer("_", name)]
+    known = [(server, tool) for server, tool in splits if server in servers]
+    if name in servers or not splits:
+        return [EXTERNAL_PREFIX + name]
+    return [f"{EXTERNAL_PREFIX}{server}__{tool}" for server, tool in known or splits]
 
 
 def _path_pattern(pattern: str) -> str:

@@ -14,7 +14,7 @@ from typing import Any, Literal, get_args
 
 from moorage.config.claude_rules import NO_SUCH_TOOL, tool_of, translate_rule
 from moorage.config.loader import MAX_CONFIG_BYTES, decode_text, normalize_setting
-from moorage.config.opencode_rules import FILE_NAMES, opencode_rules
+from moorage.config.opencode_rules import FILE_NAMES, SYSTEM_FOLDERS, opencode_rules
 from moorage.config.other_agents import (
     SetupItem,
     agent_folder,
@@ -35,7 +35,7 @@ MAX_NAMED = 10  # how many rules one problem names
 
 Kind = Literal["deny", "ask"]
 
-_RESTRICTING = re.compile(r"(?i)permission|deny|denied|exclude|core|decision|forbidden|prompt")
+_RESTRICTING = re.compile(r"(?i)permission|deny|denied|exclude|core|decision|forbidden|prompt|tools")
 MANAGED_FOLDERS = ("/etc/claude-code", "/Library/Application Support/ClaudeCode")
 _CLAUDE_GRANTS = ("allow", "additionalDirectories", "defaultMode")
 _GEMINI_TOOLS = {
@@ -71,7 +71,7 @@ class Restrictions:
                 found._read(path, found._claude, ".")
         claude, codex, gemini = (agent_folder(agent, environment) for agent in (".claude", ".codex", ".gemini"))
         found._read_agents(claude, codex, gemini, claude)
-        found._read_opencode(agent_folder(".opencode", environment))
+        found._read_opencode(*SYSTEM_FOLDERS, agent_folder(".opencode", environment))
         return found
 
     @classmethod
@@ -173,7 +173,7 @@ class Restrictions:
                 self._add(kind, rule)
 
     def _opencode(self, text: str, _: str) -> None:
-        for kind, rule in opencode_rules(entry_of(parse_json(without_comments(text)), "permission")):
+        for kind, rule in opencode_rules(parse_json(without_comments(text))):
             if kind:
                 self._add(kind, rule)
             else:

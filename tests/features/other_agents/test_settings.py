@@ -152,6 +152,37 @@ def test_servers_of_claude_code_and_codex_are_offered(rig, home):
     assert "mcp__docs__die" not in rig.model.requests[-1].tools
 
 
+def test_servers_of_opencode_and_pi_are_offered_within_their_restrictions(rig, home):
+    def listed():
+        servers = rig.client.call(p.McpList(cwd=str(rig.workspace), environment=rig.environment)).servers
+        return {server.name: server.problem or server.status for server in servers}
+
+    program, *args = command = Sloppy(rig).command
+    rig.environment["GIVEN"] = "a value"
+    local = {"type": "local", "command": command, "environment": {"X": "{env:GIVEN}", "Y": "{env:UNSET}"}}
+    from_file = {"type": "remote", "url": "https://a.test", "headers": {"Key": "{file:~/key}"}}
+    first = {"mcp": {"docs": local, "off": local | {"enabled": False}, "file": from_file}}
+    rig.file(home / ".config/opencode/opencode.jsonc", f"// mine\n{json.dumps(first)}")
+    second = {"mcp": {"timeout": {}, "servers": {"project": local, "docs": {"enabled": True}}}}
+    rig.file("opencode.json", json.dumps(second | {"tools": {"docs_die": False}}))
+    few = {"command": program, "args": args, "exposure": "hidden", "toolExposure": {"where": "direct"}}
+    runs = {"command": program, "env": {"KEY": "!cat key"}}
+    rig.file(home / ".pi/agent/mcp.json", json.dumps({"mcpServers": {"few": few, "runs": runs, "here": few}}))
+    rig.file(".pi/mcp.json", json.dumps({"mcpServers": {"here": {"enabled": False}}}))
+    assert listed()["project"] == "untrusted"
+    trust(rig)
+    assert listed() == {
+        **dict.fromkeys(("docs", "project", "few"), "stopped"),
+        **dict.fromkeys(("off", "here"), "disabled"),
+        "file": "Moorage does not fill in `{file:…}`. Use `{env:NAME}`",
+        "runs": "Moorage does not run a `!command` for a value. Use `${NAME}`",
+    }
+    _, _, where, die = results(rig, load(), load("few"), docs("where"), docs("die"), mode="full")
+    assert (json.loads(where.text)["env"]["X"], die.status) == ("a value", "denied")
+    assert "mcp__few__where" in (sent := rig.model.requests[-1].raw.decode()) and "mcp__few__die" not in sent
+    assert "GIVEN" not in output(rig, "cat ~/.config/opencode/opencode.jsonc")
+
+
 def test_a_plugin_brings_its_skills_commands_agents_hooks_and_servers(rig, home, sent):
     program, *args = Sloppy(rig).command
     hook = {"type": "command", "command": 'sh "${CLAUDE_PLUGIN_ROOT}/start.sh"'}

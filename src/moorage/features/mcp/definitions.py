@@ -23,6 +23,7 @@ from moorage.core.text import parse_json, parse_toml
 from moorage.core.values import McpServer
 from moorage.features.mcp import other_agents
 from moorage.features.mcp.api import MCP, McpPromptInfo
+from moorage.features.mcp.translations import UNSUPPORTED
 from moorage.plugin import MoorageError, ToolError
 from moorage.store.packing import digest
 from moorage.store.projects import ProjectStore
@@ -30,6 +31,7 @@ from moorage.tools.external import ToolDeclaration
 
 MIN_SECRET_CHARACTERS = 8
 
+_SHARED_FILE = ".mcp.json"
 _VARIABLE = re.compile(r"\$\{(?:env:)?([A-Za-z_]\w*)(?::-([^}]*))?\}")
 _SECRET_NAME = re.compile(r"(?i)key|token|secret|password|authorization|credential")
 _SHELL_VARIABLES = ("_", "PWD", "OLDPWD", "SHLVL")
@@ -142,7 +144,7 @@ def find_servers(
     entries |= finder.entries(MCP.of(connections.config), str(connections.file), is_ours=True)
     not_trusted: dict[str, ServerEntry] = {}
     for listed in project_files(cwd, connections.environment):
-        if listed.path.suffix == ".json" or connections.config.permissions.from_other_agents:
+        if listed.path.name == _SHARED_FILE or connections.config.permissions.from_other_agents:
             (entries if projects.trusts(cwd, listed) else not_trusted).update(finder.in_project_file(listed))
     if own := project_file(cwd, connections.file):
         # Its servers replace the user's whole. The merged configuration would join their arguments.
@@ -155,7 +157,7 @@ def find_servers(
 
 def project_files(cwd: Path, environment: Mapping[str, str]) -> list[ProjectFile]:
     """Return the project's files with servers for other agents."""
-    return list(filter(None, [other_agents.codex_project_file(cwd, environment), servers_file(cwd)]))
+    return list(filter(None, [*other_agents.translated_project_files(cwd, environment), servers_file(cwd)]))
 
 
 class _Finder:
@@ -167,7 +169,7 @@ class _Finder:
         self._variables = {"workspaceFolder": str(self._top), "CLAUDE_PROJECT_DIR": str(self._top), **given}
 
     def in_project_file(self, file: ProjectFile) -> dict[str, ServerEntry]:
-        is_beside = file.path.suffix == ".json" and self._cwd.is_relative_to(file.path.parent)
+        is_beside = file.path.name == _SHARED_FILE and self._cwd.is_relative_to(file.path.parent)
         try:
             return self.entries(_listed_in(file), str(file.path), file.path.parent if is_beside else self._top)
         except ToolError as error:
@@ -191,6 +193,8 @@ class _Finder:
                 written = _parse(name, msgspec.json.encode(given), is_ours=is_ours)
                 entry = found[name] = replace(entry, target=_target(written), status="disabled")
                 if written.enabled and name not in switched_off:
+                    if UNSUPPORTED in given:
+                        raise ToolError(str(given[UNSUPPORTED]))
                     filled = _fill_variables(written, self._variables | dict(variables), folder)
                     launch = _launch(name, replace(filled, env={**variables, **filled.env}), folder, self.environment)
                     found[name] = replace(entry, launch=launch, status="stopped")
@@ -223,7 +227,7 @@ def slash_name(group: str, prompt: str) -> str:
 
 def servers_file(cwd: Path) -> ProjectFile | None:
     """Return the project's `.mcp.json`, with no content if it cannot be read."""
-    if (path := nearest_file(cwd, ".mcp.json")) is None:
+    if (path := nearest_file(cwd, _SHARED_FILE)) is None:
         return None
     try:
         return ProjectFile(path, read_bytes(path))

@@ -1,7 +1,7 @@
-"""Finds the servers that are set up for Claude Code, its plugins and Codex. Every function here blocks."""
+"""Finds the servers that are set up for other agents. Every function here blocks."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -11,17 +11,20 @@ from msgspec import Struct
 
 from moorage.config.claude_plugins import ClaudePlugin
 from moorage.config.connections import Connections
-from moorage.config.other_agents import agent_folder, home_folder, read_settings, table_of, texts_of
-from moorage.config.project import ProjectFile, main_checkout, nearest_file, project_folder
+from moorage.config.opencode_rules import FILE_NAMES
+from moorage.config.other_agents import agent_folder, home_folder, read_settings, table_of
+from moorage.config.project import ProjectFile, first_file, main_checkout, project_folder
+from moorage.features.mcp.translations import codex_servers, opencode_servers, pi_servers
 
 MAX_STATE_BYTES = 64 << 20  # Claude Code keeps much else in the file with its servers
 
-_CODEX_NAMES = {
-    "http_headers": "headers",
-    "startup_timeout_sec": "startup_timeout_seconds",
-    "tool_timeout_sec": "timeout_seconds",
-    "enabled_tools": "tools",
-}
+_Translate = Callable[[Mapping[str, Any]], dict[str, Any]]
+# For each file: the agent's folder, the file's name, the project's folders that may hold it, and its translation.
+_TRANSLATED: list[tuple[str, str, tuple[str, ...], _Translate]] = [
+    (".pi", "mcp.json", (".pi/",), pi_servers),
+    *((".opencode", name, ("", ".opencode/"), opencode_servers) for name in FILE_NAMES),
+    (".codex", "config.toml", (".codex/",), codex_servers),
+]
 
 
 class ServerFile(Struct, frozen=True):
@@ -35,7 +38,8 @@ class ServerFile(Struct, frozen=True):
 
 def user_files(cwd: Path, connections: Connections) -> Iterator[ServerFile]:
     """Yield the user's own files. Of two servers with the same name, the later is used."""
-    yield _codex_file(f"{agent_folder('.codex', connections.environment)}/config.toml")
+    for agent, name, _, translate in _TRANSLATED:
+        yield _translated_file(f"{agent_folder(agent, connections.environment)}/{name}", translate)
     for plugin in connections.others.plugins:
         yield from _plugin_files(plugin)
     yield _claude_file(cwd, connections.environment)
@@ -55,11 +59,15 @@ def claude_project(cwd: Path, environment: Mapping[str, str]) -> dict[str, Any]:
     )
 
 
-def codex_project_file(cwd: Path, environment: Mapping[str, str]) -> ProjectFile | None:
-    """Return the project's servers for Codex, as JSON in our own names."""
-    path = nearest_file(cwd, ".codex/config.toml", besides=Path(agent_folder(".codex", environment), "config.toml"))
-    servers = _codex_file(str(path)).servers if path else {}
-    return ProjectFile(path, msgspec.json.format(msgspec.json.encode(servers))) if path and servers else None
+def translated_project_files(cwd: Path, environment: Mapping[str, str]) -> Iterator[ProjectFile]:
+    """Yield the project's servers for pi, opencode and Codex, as JSON in our own names."""
+    top = project_folder(cwd)
+    levels = dict.fromkeys([cwd, top, main_checkout(top)])
+    for agent, name, folders, translate in _TRANSLATED:
+        users_own = Path(agent_folder(agent, environment), name)
+        for path in filter(None, (first_file(levels, folder + name, besides=users_own) for folder in folders)):
+            if servers := _translated_file(path, translate).servers:
+                yield ProjectFile(Path(path), msgspec.json.format(msgspec.json.encode({"mcpServers": servers})))
 
 
 def _claude_file(cwd: Path, environment: Mapping[str, str]) -> ServerFile:
@@ -105,24 +113,8 @@ def _plugin_files(plugin: ClaudePlugin) -> Iterator[ServerFile]:
     yield from (named(plugin.root, table) for table in plugin.tables("mcpServers"))
 
 
-def _codex_file(path: str) -> ServerFile:
+def _translated_file(path: str, translate: _Translate) -> ServerFile:
     try:
-        servers = table_of(read_settings(path), "mcp_servers")
+        return ServerFile(path, translate(read_settings(path)))
     except ValueError:
-        return ServerFile(path)  # the reader of its other settings names the cause
-    return ServerFile(path, {name: _from_codex(given) for name, given in servers.items()})
-
-
-def _from_codex(given: object) -> object:
-    if not isinstance(given, dict):
-        return given
-    table = {_CODEX_NAMES.get(key, key): value for key, value in given.items()}
-    headers = table_of(table, "headers") | {h: f"${{{v}:-}}" for h, v in table_of(table, "env_http_headers").items()}
-    for variable in texts_of(table, "bearer_token_env_var"):
-        headers["Authorization"] = f"Bearer ${{{variable}}}"
-    if isinstance(milliseconds := table.pop("startup_timeout_ms", None), int):
-        table["startup_timeout_seconds"] = milliseconds / 1000
-    passed = {name: f"${{{name}:-}}" for name in texts_of(table, "env_vars") if name.isidentifier()}
-    table |= {"headers": headers, "env": passed | table_of(table, "env")}
-    translated = ("env_http_headers", "bearer_token_env_var", "env_vars")
-    return {key: value for key, value in table.items() if key not in translated and value != {}}
+        return ServerFile(path)  # the reader of the agent's other settings names the cause
