@@ -13,6 +13,7 @@ from moorage.core.rules import Rules
 from moorage.core.state import SessionState
 from moorage.root import JOB_OBJECTS
 from moorage.runtime.services import Services
+from moorage.runtime.user_setup import user_setup_in
 from moorage.tools.guard import Backend, Guard
 from moorage.workspace.repository import git_folders, nested_repositories
 from moorage.workspace.sandbox.credentials import credential_paths
@@ -56,6 +57,7 @@ async def find_sandbox_context(
         enclosing, enclosed = _job_enclosure(root.path, fleet, needed)
         in_use = [*needed, *map(Path, [home, *os.get_exec_path(environment)])]
         has_own_tmp = backend is not None and backend.name == "bubblewrap" and Path("/tmp") not in folders
+        user_setup = user_setup_in(folders, root, environment)
         scope = Scope(
             cwd=cwd,
             home=home,
@@ -70,7 +72,8 @@ async def find_sandbox_context(
             has_own_tmp=has_own_tmp,
             shared_tmp=tuple({Path(*path.parts[:3]) for path in in_use if path.parent.is_relative_to("/tmp")}),
             nested=tuple(path for folder in folders for path in nested_repositories(folder)) if backend else (),
-            guarded=tuple(guarded),
+            guarded=(*guarded, *(part.path for part in user_setup)),
+            user_setup=user_setup,
             enclosing=enclosing,
             enclosed=enclosed,
         )

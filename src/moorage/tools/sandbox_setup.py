@@ -5,8 +5,8 @@ import os
 import re
 import shlex
 import sys
-from collections.abc import Mapping
-from functools import cache
+from collections.abc import Iterable, Mapping
+from functools import cache, partial
 from pathlib import Path
 
 from moorage.core.rules import Subject, patterns
@@ -21,6 +21,7 @@ from moorage.workspace.sandbox.layout import Layout, is_in
 from moorage.workspace.sandbox.logins import BUNDLE
 from moorage.workspace.sandbox.packages import cache_variables, proxy_variables
 from moorage.workspace.sandbox.policy import SandboxPolicy
+from moorage.workspace.scope import SetupPath
 
 MAX_DENIED_FILES = 200
 MEMORY_SHARE = 0.75  # of the machine's memory, for one session
@@ -97,6 +98,16 @@ def writable_roots(guard: Guard) -> list[Path]:
         except OSError as error:
             raise ToolError(f"{root} cannot be made ({error.strerror}). Correct sandbox.writable_roots") from None
     return [scope.resolve(str(root)) for root in roots]
+
+
+def create_missing(user_setup: Iterable[SetupPath]) -> None:
+    """Create each path empty, since the sandbox can keep a command only from a path that exists."""
+    for part in user_setup:
+        with contextlib.suppress(OSError):  # it exists, or a command could not create it either
+            (part.path if part.empty is None else part.path.parent).mkdir(mode=0o700, parents=True, exist_ok=True)
+            if part.empty is not None:
+                with open(part.path, "x", opener=partial(os.open, mode=0o600)) as file:
+                    file.write(part.empty)
 
 
 def denied_files(guard: Guard, family: str) -> list[Path]:

@@ -250,6 +250,8 @@ class Sandboxes:
         policy = setup.sandbox_policy(guard, spec.outer, authorities)
         # The system's `cat` or `grep` neither writes nor connects, so it needs no network, git copy or `confine.py`.
         is_for_readers = only_reads and isinstance(backend, Bubblewrap) and policy["environment"] == spec.outer
+        if not is_for_readers and guard.mode != "read-only":
+            setup.create_missing(scope.user_setup)
         watched = watched_paths(scope)
         # The fingerprint comes before the layout, so that a change in between shows next time.
         found = layout_fingerprint(watched, with_sockets=not is_for_readers)

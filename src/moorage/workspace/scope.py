@@ -24,13 +24,20 @@ WILDCARD = re.compile(r"[*?\[]")
 _VIEWED_DIFFERENTLY = tuple(map(Path, ("/dev", "/proc", "/run", "/sys")))
 
 
+class SetupPath(Struct, frozen=True):
+    """A part of the user's own set-up. `empty` is the content of such a file that sets nothing. A folder has None."""
+
+    path: Path
+    empty: str | None
+
+
 class Scope(Struct, frozen=True, kw_only=True):
     """`folders` and `temp` are the session's own, and `outputs` is read-only. `private` paths are always closed.
 
     With `has_own_tmp`, the session's /tmp is `temp`, except for the entries in `shared_tmp`. `nested` are the `.git`
-    paths of repositories below the workspace. `guarded` are scripts that the host runs, so changing one needs an
-    approval. `enclosing` folders hold the workspace among those of others, so they are closed but for what is
-    `enclosed`.
+    paths of repositories below the workspace. `guarded` are scripts that the host runs and the `user_setup`, so
+    changing one needs an approval. `enclosing` folders hold the workspace among those of others, so they are closed but
+    for what is `enclosed`.
     """
 
     cwd: Path
@@ -43,6 +50,7 @@ class Scope(Struct, frozen=True, kw_only=True):
     shared_tmp: tuple[Path, ...] = ()
     nested: tuple[Path, ...] = ()
     guarded: tuple[Path, ...] = ()
+    user_setup: tuple[SetupPath, ...] = ()
     enclosing: tuple[Path, ...] = ()
     enclosed: tuple[Path, ...] = ()
 
@@ -91,6 +99,8 @@ class Scope(Struct, frozen=True, kw_only=True):
 
     def beyond(self, path: Path, *, writing: bool) -> str | None:
         """Return why a real path needs an approval, or None if it is free to use."""
+        if writing and any(path.is_relative_to(part.path) for part in self.user_setup):
+            return f"{self.show(path)} is part of the user's own set-up, which can run programs and grant access."
         if writing and any(map(path.is_relative_to, self.guarded)):
             return f"{self.show(path)} is part of one of the user's hooks."
         if self._is_own(path, writing=writing) or self.holds(path):

@@ -10,7 +10,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from moorage.config.agent_settings import line_digest, read_agent_settings
-from moorage.config.other_agents import SetupItem, agent_folder
+from moorage.config.other_agents import SetupItem
 from moorage.config.project import ProjectFile, project_folder
 from moorage.core.text import clean
 from moorage.features.other_agents import report
@@ -22,7 +22,6 @@ from moorage.runtime.session import Session
 from moorage.runtime.sources import Sources
 from moorage.store.database import StoreError
 from moorage.store.projects import ProjectRecord
-from moorage.tools.launcher import folders_of
 
 
 class GrantFile(ProjectFile, frozen=True):
@@ -57,11 +56,6 @@ class OtherAgents(Feature):
             elif item.problem and not item.problem.startswith("Not honoured"):
                 warnings[f"settings {line_digest(item.source + item.problem)}"] = f"{item.source}: {item.problem}"
         return PromptParts(warnings=warnings)
-
-    async def guarded_paths(self, session: Session) -> Sequence[Path]:
-        """Claude Code's own folder needs no trust, so a session that works above it may not change it unasked."""
-        folder = Path(agent_folder(".claude", await session.own_environment()))
-        return [folder] if any(parent in folders_of(session.state) for parent in folder.parents) else ()
 
     async def before_request(self, session: Session) -> None:
         state = session.state
