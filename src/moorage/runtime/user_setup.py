@@ -32,7 +32,8 @@ def user_setup_in(folders: Sequence[Path], root: Root, environment: Mapping[str,
     named = [str(root.config.parent), str(root.config), f"{home}/.ssh"]
     named += [f"{environment.get('CLAUDE_CONFIG_DIR') or home}/.claude.json"]
     for agent, parts in _PARTS.items():
-        named += [folder := agent_folder(agent, environment), *(f"{folder}/{part}" for part in parts)]
+        top = agent_folder(agent, environment)
+        named += [top, *(f"{top}/{part}" for part in parts)]
     found = {Path(os.path.realpath(path)): _EMPTY.get(Path(path).suffix) for path in named}
     inside = [path for path in found if is_in(path, folders) and not any(is_in(folder, [path]) for folder in folders)]
     return tuple(SetupPath(path, found[path]) for path in outermost(inside) if not is_in(path, [root.path]))
