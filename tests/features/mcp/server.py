@@ -57,7 +57,13 @@ class Server:
     def resources_list(self, given):
         return {"resources": [{"uri": item["uri"], "name": "a resource"} for item in self.quirks["resources"]]}
 
+    def wait_for_go(self):
+        while not (self.folder / "go").exists():
+            time.sleep(0.02)
+
     def resources_read(self, given):
+        if given["uri"] == "doc://wait":
+            self.wait_for_go()
         return {"contents": [item for item in self.quirks["resources"] if item["uri"] == given["uri"]]}
 
     def prompts_list(self, given):
@@ -88,8 +94,8 @@ class Server:
             text = "x" * (65 << 20)
         if name == "die":
             sys.exit("out of cheese")
-        while name == "wait" and not (self.folder / "go").exists():
-            time.sleep(0.02)
+        if name == "wait":
+            self.wait_for_go()
         return {"content": [{"type": "text", "text": text}]}
 
 

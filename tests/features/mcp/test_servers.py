@@ -110,8 +110,10 @@ def test_a_server_that_dies_leaves_that_call_unknown_and_starts_again_for_the_ne
     server = serve(rig)
     _, died, after = results(rig, load(), docs("die"), docs("echo"))
     assert (died.status, after.status) == ("unknown", "ok") and "out of cheese" in died.text
-    os.kill(pid := int(server.noted("pids")[-1]), signal.SIGKILL)
-    until(lambda: not Path(rig.root.run, "mcp", str(pid)).exists(), "the host to notice")
+    listing = p.McpList(cwd=str(rig.workspace), environment=rig.environment)
+    assert rig.client.call(listing).servers[0].status == "running"
+    os.kill(int(server.noted("pids")[-1]), signal.SIGKILL)
+    until(lambda: rig.client.call(listing).servers[0].status == "stopped", "the host to notice")
     assert results(rig, docs("echo"), session=rig.sessions[-1])[0].status == "ok"
     assert server.noted("calls") == ["die", "echo", "echo"]
 
@@ -125,6 +127,15 @@ def test_a_slow_call_is_unknown_and_a_stop_tells_the_server(rig):
     assert rig.stop().status == "cancelled" and "may have taken effect" in rig.events(p.ToolFinished)[-1].text
     (server.folder / "go").touch()
     until(lambda: server.noted("notifications").count("notifications/cancelled") == 2, "both to be cancelled")
+
+
+def test_the_limit_for_a_call_covers_the_reading_of_a_resource_and_not_the_start(rig):
+    server = Sloppy(rig, resources=[])
+    server.command = ["sh", "-c", 'sleep 0.3; exec "$@"', "sh", *server.command]
+    rig.configure(server.table("timeout_seconds = 0.1"))
+    loaded, read = results(rig, load(), docs("read_resource", uri="doc://wait"))
+    assert loaded.status == "ok" and "did not answer in 0.1 s" in read.text
+    rig.client.call(p.SessionDelete(session_id=rig.sessions[-1]))
 
 
 def test_an_idle_server_stops_but_not_during_a_turn(rig):
@@ -161,7 +172,8 @@ def test_25_sessions_leave_no_process_descriptor_or_memory_behind(own):
     for number in range(25):
         use_and_close(number)
     assert memory_once_all_is_closed() - memory < 10 << 20
-    assert len(server.noted("pids")) == 56 and not any(map(is_alive, server.noted("pids")))
+    assert len(server.noted("pids")) == 56
+    until(lambda: not any(map(is_alive, server.noted("pids"))), "their children to end")
 
 
 def test_sessions_in_one_folder_share_a_server_until_the_last_is_closed(rig):

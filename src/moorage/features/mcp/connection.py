@@ -90,16 +90,21 @@ class ServerConnection:
         declared = {tool.name: content.declared(tool) for tool in tools}
         prompts: tuple[McpPromptInfo, ...] = ()
         with contextlib.suppress(ToolError):  # its tools are of use without them
-            prompts = await self.prompts()
+            prompts = await self._prompts()
         return definitions.ServerListing(tuple(declared.values()), has_resources, client.instructions or "", prompts)
 
     async def prompts(self) -> tuple[McpPromptInfo, ...]:
+        async with self._as_a_call():
+            return await self._prompts()
+
+    async def _prompts(self) -> tuple[McpPromptInfo, ...]:
         if self._client.server_capabilities.prompts is None:
             return ()
         return tuple(map(content.prompt_info, await self._all(self._client.list_prompts, "prompts")))
 
     async def prompt(self, name: str, arguments: dict[str, str]) -> str:
-        answer = await self._request(self._client.get_prompt(name, arguments))
+        async with self._as_a_call():
+            answer = await self._request(self._client.get_prompt(name, arguments))
         return await asyncio.to_thread(content.prompt_text, answer, self._launch.secrets)
 
     async def call(
@@ -117,7 +122,13 @@ class ServerConnection:
         self._has_calls.set()
         try:
             answer = await self._request(
-                self._client.call_tool(name, arguments, progress_callback=on_progress, meta=meta)
+                self._client.call_tool(
+                    name,
+                    arguments,
+                    read_timeout_seconds=self._launch.definition.timeout_seconds,
+                    progress_callback=on_progress,
+                    meta=meta,
+                )
             )
         finally:
             _bookmarked.reset(marked)
@@ -142,13 +153,16 @@ class ServerConnection:
         return await asyncio.to_thread(content.call_result, answer, self._launch.secrets)
 
     async def resources(self) -> Result:
-        fixed, templates = await self._all(self._client.list_resources, "resources"), []
+        async with self._as_a_call():
+            fixed, templates = await self._all(self._client.list_resources, "resources"), []
         with contextlib.suppress(ToolError):  # many servers have no such list
-            templates = await self._all(self._client.list_resource_templates, "resource_templates")
+            async with self._as_a_call():
+                templates = await self._all(self._client.list_resource_templates, "resource_templates")
         return content.resources_result(fixed, templates)
 
     async def read(self, uri: str) -> Result:
-        answer = await self._request(self._client.read_resource(uri))
+        async with self._as_a_call():
+            answer = await self._request(self._client.read_resource(uri))
         return await asyncio.to_thread(content.read_result, answer, self._launch.secrets)
 
     async def _connect(
@@ -192,7 +206,8 @@ class ServerConnection:
             mode=mode,
             client_info=types.Implementation(name="moorage", version=VERSION),
             middleware=[content.repair, NotificationFilter(note_change)],
-            read_timeout_seconds=definition.timeout_seconds,
+            # The handshake and the list of tools get the time for starting. Each call sets its own limit.
+            read_timeout_seconds=max(definition.timeout_seconds, definition.startup_timeout_seconds),
             validate_tool_results=False,
             cache=None,
             elicitation_callback=self._elicit,
@@ -236,6 +251,16 @@ class ServerConnection:
             items += getattr(page, field)
             cursor = page.next_cursor or None
         return items[:MAX_LISTED]
+
+    @contextlib.asynccontextmanager
+    async def _as_a_call(self) -> AsyncIterator[None]:
+        """Apply a call's time limit to a request for which the SDK takes none."""
+        seconds = self._launch.definition.timeout_seconds
+        try:
+            async with asyncio.timeout(seconds):
+                yield
+        except TimeoutError:
+            raise OutcomeUnknownError(f"it did not answer in {duration(seconds)}") from None
 
     async def _request(self, request: Awaitable[T]) -> T:
         statuses = _collect_statuses()
