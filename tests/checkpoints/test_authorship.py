@@ -75,7 +75,7 @@ def test_what_changes_during_a_command_that_plainly_cannot_have_changed_it_stays
 def test_what_changes_during_any_other_command_counts_as_the_command_s_and_goes_to_the_trash(rig):
     rig.start(steps(bash(f"sh -c '{gated()}'"), "Done."), mode="auto")
     rig.started()
-    rig.file("go", "mine")
+    rig.file("../go", "mine").rename(rig.file("go"))  # the command ends as soon as the file exists
     rig.wait()
     assert undo(rig).deleted == ("go", "started") and ("go", b"mine") in trashed(rig)
 

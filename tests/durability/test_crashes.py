@@ -39,9 +39,9 @@ def test_an_idle_host_that_is_killed_is_not_restarted(own):
 
 def test_a_time_limit_keeps_counting_while_there_is_no_host(own):
     own.start(steps(bash(gated(), timeout_ms=1500), "Gave up."))
-    pid = own.started()
+    pid = own.started()  # None if the limit has passed already
     own.stop_host()
-    until(lambda: not is_alive(pid))
+    until(lambda: not (pid and is_alive(pid)), "the command to end")
     own.wait()
     assert "Timed out" in own.model.requests[-1].results[0]
 

@@ -161,7 +161,7 @@ def test_stopping_a_turn_of_a_stopped_host_does_not_run_its_next_call_first(own)
 def test_a_plain_kill_of_the_host_does_not_strand_its_work(own):
     own.start(steps(bash(gated()), "Done."))
     own.started()
-    os.kill(own.status().pid, signal.SIGTERM)
-    until(lambda: not is_locked(own.root.host_lock))
+    os.kill(pid := own.status().pid, signal.SIGTERM)
+    until(lambda: not is_alive(pid), "the host to exit")
     own.file("go", "")
     assert own.model.wait_for_request(2).results

@@ -122,10 +122,6 @@ def test_a_project_on_the_python_path_adds_no_plug_in(own, monkeypatch):
 
 @pytest.mark.e2e
 def test_without_the_goals_folder_a_turn_runs_and_a_log_with_a_goal_opens(own, tmp_path, monkeypatch):
-    own.model.play(["Done."])
-    session = own.session(mode="auto")
-    own.client.call(p.GoalSet(session_id=session, condition="It never holds.", check="exit 75"))
-    own.once(lambda snapshot: snapshot.goal.wake_at)
 
     copy = tmp_path / "copy/moorage"
     shutil.copytree(Path(moorage.__file__).parent, copy)
@@ -134,6 +130,10 @@ def test_without_the_goals_folder_a_turn_runs_and_a_log_with_a_goal_opens(own, t
         r"(?ms)^    BuiltIn\(\s*\"moorage.features.goals.*?(?=^    BuiltIn)", "", (copy / "registry.py").read_text()
     )
     (copy / "registry.py").write_text(registry)
+    own.model.play(["Done."])
+    session = own.session(mode="auto")
+    own.client.call(p.GoalSet(session_id=session, condition="It never holds.", check="exit 75"))
+    own.once(lambda snapshot: snapshot.goal.wake_at)
     own.kill_host(keeper_too=True)
     monkeypatch.setenv("PYTHONPATH", str(copy.parent))
     own.environment["PYTHONPATH"] = str(copy.parent)
@@ -147,6 +147,7 @@ def test_without_the_goals_folder_a_turn_runs_and_a_log_with_a_goal_opens(own, t
     fork = own.client.call(p.SessionFork(session_id=session)).id
     own.stop_host()
     monkeypatch.delenv("PYTHONPATH")
+    own.model.play(lambda _: "Done.")  # the goal's wait may be over, and a turn that failed would pause it
     assert (own.snapshot(session).goal.status, own.snapshot(fork).goal.status) == ("active", "paused")
 
 

@@ -8,7 +8,7 @@ import pytest
 from moorage import protocol as p
 from moorage.providers.errors import from_response
 from moorage.testing import Reply, ScriptedModel
-from tests.streams import delta, event, piece
+from tests.streams import DONE, delta, event, piece
 
 NOW = 1_800_000_000
 TOUCH = piece("Bash", '{"command": "touch m"}', index=0, id="x")
@@ -93,8 +93,8 @@ def test_a_lasting_fault_fails_the_turn_at_once_and_the_session_goes_on(rig, bad
 
 def test_a_short_retry_after_is_kept(rig):
     rig.turn([Reply(status=429, headers={"Retry-After": "0.7"}), "Now."])
-    failed, again = rig.events(p.ModelFinished)[0], rig.events(p.ModelRequested)[1]
-    assert failed.retry_at == pytest.approx(failed.at + 0.7, abs=0.2)
+    failed, (first, again) = rig.events(p.ModelFinished)[0], rig.events(p.ModelRequested)
+    assert first.at + 0.69 <= failed.retry_at <= failed.at + 0.71  # the times are rounded
     assert again.at >= failed.retry_at
 
 
@@ -113,7 +113,7 @@ def test_a_long_wait_is_a_visible_pause_that_a_stop_or_a_steer_ends(rig, limit):
 
 
 def test_a_pause_outlives_the_host_and_ends_by_itself(own):
-    own.start([Reply(status=429, headers={"Retry-After": "2"}), "At last."])
+    own.start([Reply(status=429, headers={"Retry-After": "2"}), *["At last."] * 2])  # a late kill may cut one off
     failed = own.next_event(p.ModelFinished)
     own.kill_host()
     own.model.wait_for_request(2)
@@ -125,7 +125,7 @@ def test_a_pause_outlives_the_host_and_ends_by_itself(own):
 def test_silence_before_and_after_the_first_token_has_its_own_limit(rig, key, text):
     rig.configure(f"max_retries = 0\n{key}_timeout_seconds = 0.3")
     assert rig.turn([Reply(text, stall=threading.Event())]).error.code == "stalled"
-    assert rig.model.requests[0].hung_up.wait(30)
+    assert rig.model.wait_for_request(1).hung_up.wait(30)
 
 
 def test_the_idle_limit_does_not_cut_off_a_model_that_is_slow_to_begin(rig):
@@ -134,10 +134,11 @@ def test_the_idle_limit_does_not_cut_off_a_model_that_is_slow_to_begin(rig):
     threading.Timer(0.5, release.set).start()
 
     def slowly():
+        yield delta(role="assistant")
         release.wait(30)
-        yield "At last."
+        yield delta("stop", content="At last.") + DONE  # in one piece, since a later gap would count
 
-    assert rig.turn([Reply(slowly())]).answer == "At last."
+    assert rig.turn([Reply(raw=slowly())]).answer == "At last."
 
 
 def test_a_long_silence_is_shown(rig):

@@ -82,13 +82,13 @@ def test_a_run_does_not_enter_a_session_that_has_risen_above_its_mode(rig):
 
 
 def test_the_agent_manages_its_folders_automations_within_its_mode(rig):
-    added = rig.cli("automations", "add", "Tidy", "up", "--cron", "0 3 1 1 *", "--time-zone", "Asia/Tokyo")
+    added = rig.cli("automations", "add", "Tidy", "up", "--cron", "0 3 29 2 *", "--time-zone", "Asia/Tokyo")
     key = added.stdout.strip()
 
     def act(action, mode, **arguments):
         return rig.use("Automation", {"action": action, **arguments}, mode=mode)
 
-    assert f"{key} [active] cron 0 3 1 1 * in Asia/Tokyo" in act("list", "ask").text
+    assert f"{key} [active] cron 0 3 29 2 * in Asia/Tokyo" in act("list", "ask").text
     assert "above yours" in act("delete", "read-only", id=key).text
     assert "[paused]" in act("pause", "full", id=key).text
     raised = create(rig, session_id=rig.session(mode="ask"), after_seconds=3600)

@@ -314,7 +314,7 @@ def test_its_turn_goes_on_when_the_host_dies_and_is_recorded_once(own, outsider)
     assert "made" in own.client.call(p.SessionDiff(session_id=own.sessions[-1])).turns[0].files
     assert outsider.again().answer == "Again." and (len(outsider.prompts()), len(outsider.pids())) == (2, 1)
     own.stop_host()
-    assert not any(map(is_alive, outsider.pids()))
+    until(lambda: not any(map(is_alive, outsider.pids())), "the engine to end")
 
 
 def test_its_turn_and_its_open_request_outlast_a_planned_stop_and_can_be_stopped_after_it(own, outsider):

@@ -212,14 +212,16 @@ def test_each_new_hook_runs_once_across_a_crash(own):
         lambda request: "word " * 3000 if request.results or not request.is_main else Reply(calls=[WRITE]), mode="ask"
     )
     for number, event in enumerate(events, 1):
-        if event == "PreCompact":
-            with contextlib.closing(own.client.follow(own.sessions[-1])) as following:  # so that it does not end yet
-                next(following)
-                assert own.wait().status == "completed"
-                own.client.call(p.SessionCompact(session_id=own.sessions[-1]))
         until(lambda wanted=number: len(lines(own, "started")) == wanted, event)
         own.kill_host()
-        own.file(event, "")
-        own.status()
+        if event == "PermissionRequest":
+            with contextlib.closing(own.client.follow(own.sessions[-1])) as following:  # so that it does not end yet
+                next(following)
+                own.file(event, "")
+                assert own.wait().status == "completed"
+                own.client.call(p.SessionCompact(session_id=own.sessions[-1]))
+        else:
+            own.file(event, "")
+            own.status()
     until(lambda: len(own.events(p.ErrandFinished)) == len(events), "the last hook")
     assert (lines(own, "ran"), own.file("a.txt").exists()) == (list(events), True)

@@ -1,7 +1,9 @@
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 from moorage import protocol as p
+from moorage.client import BlockingClient
 from moorage.testing import Call, Reply
 from tests.rig import bash, gated, is_alive, refusal, steps, until
 
@@ -97,5 +99,9 @@ def test_a_check_waits_for_no_turn_and_ends_with_the_lease(rig):
     session = rig.start([Reply(stall=threading.Event())])
     assert refusal(lambda: rig.client.call(p.SessionCheck(session_id=session, command="true"))).code == "session_busy"
     rig.stop()
-    lease(rig, session, 0.3)
-    assert rig.client.call(p.SessionCheck(session_id=session, command=gated())).status == "stopped"
+    lease(rig, session, HOUR)
+    with BlockingClient(rig.root) as holder, ThreadPoolExecutor(1) as pool:
+        check = pool.submit(holder.call, p.SessionCheck(session_id=session, command=gated()))
+        rig.started()
+        lease(rig, session, 0.1)
+        assert check.result().status == "stopped"

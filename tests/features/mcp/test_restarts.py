@@ -44,7 +44,7 @@ def test_a_stdio_server_and_its_call_outlive_the_host(own, how):
     assert (server.noted("calls"), server.noted("pids")) == (["wait", "echo"], pids)
     assert "notifications/cancelled" not in server.noted("notifications")
     own.stop_host()
-    assert not any(map(is_alive, pids))
+    until(lambda: not any(map(is_alive, pids)), "the server and its child to end")
 
 
 def test_a_server_is_kept_for_a_session_that_is_set_aside(own):

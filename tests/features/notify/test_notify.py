@@ -114,7 +114,8 @@ def test_a_passing_fault_is_retried_and_a_lasting_one_is_shown_without_the_addre
     hook.statuses = [503, 403]
     assert rig.turn(["Done."]).status == "completed"
     warning = rig.next_event(p.HostWarning).text
-    assert "HTTP 403" in warning and "hidden-topic" not in warning and hook.posts.qsize() == 2
+    assert "HTTP 403" in warning and "hidden-topic" not in warning
+    assert hook.next()[1] == hook.next()[1] and hook.posts.empty()
 
 
 @pytest.mark.e2e

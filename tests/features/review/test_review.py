@@ -7,7 +7,7 @@ import pytest
 from moorage import protocol as p
 from moorage.testing import Call, Reply
 from tests.features.undo.helpers import LINES, git, tree, undo, work
-from tests.rig import bash, gated, refusal, steps, until
+from tests.rig import PATIENCE, bash, gated, refusal, steps, until
 
 TWO_HUNKS = "sed -i 's/^line 1$/one/; s/^line 18$/eighteen/' a.txt"
 
@@ -211,6 +211,7 @@ def test_a_revert_is_finished_once_though_the_host_dies_after_it_has_moved_the_f
     own.file("a.txt", LINES)
     work(own, TWO_HUNKS)
     with contextlib.closing(apsw.Connection(str(own.root.database))) as log:
+        log.set_busy_timeout(PATIENCE * 1000)
         log.execute("BEGIN IMMEDIATE")  # the receipt has to wait
         client = own.spawn("revert", "a.txt", "--hunk", "1")
         until(lambda: "line 1\n" in own.file("a.txt").read_text(), "the revert")

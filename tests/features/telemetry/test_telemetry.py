@@ -121,6 +121,7 @@ def test_a_turn_that_outlives_its_host_is_still_one_trace_and_an_exit_sends_the_
     own.kill_host()
     own.file("go", "")
     assert own.wait().status == "completed"
+    collector.after_turns(1)  # an exit waits only briefly, and this host may still be importing the SDK
     own.stop_host()
     spans = collector.spans()
     assert [span.name for span in spans] == ["chat model", "execute_tool Bash", "chat model", "invoke_agent moorage"]

@@ -17,7 +17,7 @@ from moorage.checkpoints.move import Move
 from moorage.checkpoints.planner import Planner
 from moorage.workspace.errors import ToolError
 from tests.features.undo.helpers import LINES, git, trashed, tree, turn_with_a_pause, undo, work
-from tests.rig import Rig, bash, fill, is_alive, refusal, until
+from tests.rig import PATIENCE, Rig, bash, fill, is_alive, refusal, until
 
 pytestmark = pytest.mark.e2e
 
@@ -82,12 +82,15 @@ def test_an_undo_is_finished_though_the_host_and_the_client_both_die(own):
     work(own, "rm -r d; touch made")
     host = own.status().pid
     own.client.close()
-    client = own.spawn("undo")
-    while not list(own.root.checkpoints.glob("moves/[!.]*")):
-        assert client.poll() is None
-    os.kill(host, signal.SIGKILL)
-    client.kill()
-    until(lambda: not is_alive(host))
+    with contextlib.closing(apsw.Connection(str(own.root.database))) as log:
+        log.set_busy_timeout(PATIENCE * 1000)
+        log.execute("BEGIN IMMEDIATE")  # so that the undo cannot be over before it is seen
+        client = own.spawn("undo")
+        while not list(own.root.checkpoints.glob("moves/[!.]*")):
+            assert client.poll() is None
+        client.kill()
+        os.kill(host, signal.SIGKILL)
+        until(lambda: not is_alive(host))
     until(lambda: not (own.root.checkpoints / "moves").exists() and not own.file("made").exists())
     assert (len(own.events(p.TurnUndone)), tree(own.workspace)) == (1, before)
 

@@ -97,14 +97,17 @@ def test_an_exit_brings_the_host_back_and_wakes_the_agent_once(own, away):
 
 
 def test_a_job_that_is_lost_with_the_keeper_is_ended_and_never_run_again(own):
-    start(own, f"echo so far; trap '' HUP; {gated()}", pty=True)
+    ref = start(own, f"echo so far; trap '' HUP; {gated()}", pty=True)
     pid = own.started()
+    query = p.JobQuery(session_id=own.sessions[-1], job_id=ref)
+    until(lambda: own.client.call(query).data == b"so far\r\n", "the keeper to read the output")
     own.model.play(["I will check."])
     own.kill_host(keeper_too=True)
     job = ended(own)
     assert (job.status, job.output) == ("unknown", "so far")
     assert own.wait().answer == "I will check."
-    assert (is_alive(pid), own.started()) == (False, pid)
+    until(lambda: not is_alive(pid), "the job to end")
+    assert own.started() == pid
 
 
 def test_pty_data_comes_in_frames_with_their_own_sequence_and_a_client_can_type(rig):
