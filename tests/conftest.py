@@ -53,8 +53,9 @@ hypothesis.settings.load_profile("seeded")
 
 
 def pytest_configure():
-    # A suite that a script starts in the background ignores SIGINT, and so would the commands that tests interrupt.
+    # A suite that starts in the background or under nohup ignores these, and so would the commands that tests signal.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 
 def pytest_ignore_collect(collection_path, config):
