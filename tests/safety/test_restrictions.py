@@ -108,12 +108,41 @@ def statements(*rows):
         ({"tools": {"write": False, "webfetch": True, "my-db*": False}}, ["Edit", "mcp__my-db*"], []),
         ({"tools": {"db_*": False, "db_query": True}}, [], ["mcp__db__*"]),
         ({"permission": {"a_b_c": "deny"}}, ["mcp__a__b_c", "mcp__a_b__c"], []),
+        ({"tools": {"my_db*": False}}, ["mcp__my__db*", "mcp__my_db*"], []),
+        ({"tools": {"_a_b_*": False}, "mcp": {"@a/b": {}}}, ["mcp__a_b__*"], []),
+        ({"tools": {"web*": False}}, ["WebFetch", "WebSearch", "mcp__web*"], []),
+        ({"permission": {"read": {"{env:HOME}/keys/*": "deny"}}}, ["Read(~/keys/**)"], []),
         ({"permission": {"a_b_c": "deny"}, "mcp": {"servers": {"a b": {}}}}, ["mcp__a_b__c"], []),
     ],
 )
 def test_opencode_s_rules_hold_in_each_of_their_forms(tmp_path, settings, deny, ask):
     found = read(tmp_path, ".opencode/opencode.json", json.dumps(settings))
     assert (found.deny, found.ask, found.problems) == (deny, ask, [])
+
+
+@pytest.mark.parametrize(("pattern", "command"), [("npm run db:*", "npm run db:drop"), ("rm -?f *", "rm -rf a")])
+def test_opencode_s_wildcards_match_the_same_commands_here(tmp_path, pattern, command):
+    found = read(tmp_path, ".opencode/opencode.json", json.dumps({"permission": {"bash": {pattern: "deny"}}}))
+    rules = Rules(deny=tuple(found.deny))
+    assert rules.denying([Subject("Bash", command)]) and not rules.denying([Subject("Bash", "npm run dbg")])
+
+
+@pytest.mark.parametrize(
+    ("settings", "named"),
+    [
+        ({"tools": {"webfetch": 0}}, "webfetch * (0)"),
+        ({"tools": ["bash"]}, '{"tools": ["bash"]}'),
+        ({"permissions": {"bash": "deny"}}, '{"bash": "deny"}'),
+        ({"permissions": statements(("shell", ["a *"], "deny"))}, '"resource": ["a *"]'),
+        ({"permissions": [{"action": "shell", "pattern": "a *", "effect": "deny"}]}, '"pattern": "a *"'),
+        ({"permissions": [{"action": "shell", "pattern": "a *", "effect": "allow"}]}, '"pattern": "a *"'),
+        ({"permissions": statements(("shell", "*", "alow"))}, "bash * (alow)"),
+        ({"permissions": statements(("read", "{env:KEYS}/*", "deny"))}, "read {env:KEYS}/* (deny)"),
+    ],
+)
+def test_a_mistake_in_opencode_s_rules_is_named_and_changes_no_other_rule(tmp_path, settings, named):
+    found = read(tmp_path, ".opencode/opencode.json", json.dumps(settings | {"permission": {"bash": {"rm *": "deny"}}}))
+    assert (found.deny, found.ask, [named in problem for problem in found.problems]) == (["Bash(rm *)"], [], [True])
 
 
 def test_opencode_s_restrictions_without_an_equivalent_are_named(tmp_path):

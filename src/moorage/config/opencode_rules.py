@@ -4,6 +4,7 @@ In opencode the last rule that matches wins, so a restriction can have exception
 exceptions therefore becomes an ask rule, which lets the user make them.
 """
 
+import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from fnmatch import fnmatchcase
@@ -25,6 +26,9 @@ _HAVE_NO_RULE = re.compile(
     r"\*|glob|grep|list|lsp|task|subagent|skill|question|todo(read|write)|codesearch|external_directory|opencode_\w+"
 )
 _MCP_NAME = re.compile(r"[\w*-]{1,200}", re.ASCII)
+_ACTIONS = ("allow", "ask", "deny")
+_SWITCHES = {"true": "allow", "false": "deny"}
+_FIELDS = ("action", "resource", "effect")
 
 
 class _Entry(NamedTuple):
@@ -52,6 +56,7 @@ def opencode_rules(settings: object) -> Iterator[tuple[Literal["deny", "ask"] | 
     servers = {re.sub(r"[^\w-]", "_", name).lower() for name in listed_servers(settings)}
     yield from _translate(_permissions(settings), servers)
     yield from _translate(_policies(settings), servers)  # no permission makes an exception to these
+    yield from ((None, json.dumps(given, ensure_ascii=False)) for given in _malformed(settings))
 
 
 def unused_entries(settings: object) -> list[str]:
@@ -70,7 +75,7 @@ def _translate(given: Iterable[_Entry], servers: set[str]) -> Iterator[tuple[Lit
     if len(entries) > MAX_ENTRIES:
         yield None, f"all after the first {MAX_ENTRIES:,}"
     for at, entry in enumerate(entries[:MAX_ENTRIES]):
-        later = entries[at + 1 :]
+        later = [other for other in entries[at + 1 :] if other.action in _ACTIONS]
         if not entry.restricts:
             continue
         action = next((other.action for other in reversed(later) if other.covers(entry)), entry.action)
@@ -86,7 +91,7 @@ def _translate(given: Iterable[_Entry], servers: set[str]) -> Iterator[tuple[Lit
 
 def _permissions(settings: object) -> Iterator[_Entry]:
     for tool, is_on in table_of(settings, "tools").items():
-        yield _entry(tool, "*", "deny" if str(is_on).lower() == "false" else "allow")
+        yield _entry(tool, "*", _SWITCHES.get(str(is_on).lower(), is_on))
     permission = entry_of(settings, "permission")
     tools = permission if isinstance(permission, dict) else {"*": permission} if permission else {}
     for tool, given in tools.items():
@@ -108,10 +113,33 @@ def _policies(settings: object) -> Iterator[_Entry]:
 
 
 def _statements(table: object, key: str) -> Iterator[tuple[str, str, str]]:
+    return filter(None, map(_statement, _listed(table, key)))
+
+
+def _listed(table: object, key: str) -> list[object]:
     listed = entry_of(table, key) or []
-    for each in listed if isinstance(listed, list) else [listed]:
-        action, resource, effect = (str(entry_of(each, field) or "*") for field in ("action", "resource", "effect"))
-        yield action.strip().lower(), resource.strip(), effect
+    return listed if isinstance(listed, list) else [listed]
+
+
+def _statement(given: object) -> tuple[str, str, str] | None:
+    """Return None if it has another form. With a further key, a missing resource may be a misspelt one."""
+    action, resource, effect = (entry_of(given, field) for field in _FIELDS)
+    if isinstance(given, dict) and len(given) == len(_FIELDS) - 1:
+        resource = "*"
+    if isinstance(action, str) and isinstance(resource, str) and isinstance(effect, str):
+        return action.strip().lower(), resource.strip(), effect
+    return None
+
+
+def _malformed(settings: object) -> Iterator[object]:
+    if (tools := entry_of(settings, "tools")) and not isinstance(tools, dict):
+        yield {"tools": tools}
+    for table, key in (
+        (settings, "permissions"),
+        (settings, "policies"),
+        (table_of(settings, "experimental"), "policies"),
+    ):
+        yield from (given for given in _listed(table, key) if not _statement(given))
 
 
 def _entry(tool: str, pattern: str, action: object) -> _Entry:
@@ -123,12 +151,21 @@ def _rules(entry: _Entry, servers: set[str]) -> list[str]:
     family, pattern = _FAMILIES.get(entry.tool), entry.pattern.replace("\\", "\\\\")
     if family is None:
         is_of_a_server = pattern == "*" and _MCP_NAME.fullmatch(entry.tool) and not _HAVE_NO_RULE.fullmatch(entry.tool)
-        return _mcp_rules(entry.tool, servers) if is_of_a_server else []
+        built_in = [family for tool, family in _FAMILIES.items() if fnmatchcase(tool, entry.tool)]
+        return built_in + _mcp_rules(entry.tool, servers) if is_of_a_server else []
     if pattern == "*":
         return [family]
     if family == "WebFetch":  # its pattern matches a whole URL, and ours a host
         return []
-    return [f"{family}({_path_pattern(pattern) if family in ('Read', 'Edit') else pattern})"]
+    if family in ("Read", "Edit"):
+        pattern = _path_pattern(re.sub(r"^(\$HOME|\{env:HOME\})(?=/|$)", "~", pattern))
+    else:
+        pattern = pattern.replace("?", "*")  # ours take a `?` literally
+    if not pattern or re.search(r"\{(env|file):", pattern):
+        return []
+    if family == "Bash" and pattern.endswith(":*"):  # ours take that for any arguments, so `db:*` would miss `db:drop`
+        return [f"Bash({pattern})", f"Bash({pattern}*)"]
+    return [f"{family}({pattern})"]
 
 
 def _mcp_rules(name: str, servers: set[str]) -> list[str]:
@@ -137,12 +174,19 @@ def _mcp_rules(name: str, servers: set[str]) -> list[str]:
     known = [(server, tool) for server, tool in splits if server in servers]
     if name in servers or not splits:
         return [EXTERNAL_PREFIX + name]
-    return [f"{EXTERNAL_PREFIX}{server}__{tool}" for server, tool in known or splits]
+    rules = [f"{EXTERNAL_PREFIX}{_group_name(server)}__{tool}" for server, tool in known or splits]
+    may_name_a_server = not known and name.endswith("*") and not name.endswith("_*")
+    return [*rules, EXTERNAL_PREFIX + _group_name(name)] if may_name_a_server else rules
+
+
+def _group_name(server: str) -> str:
+    """In the name of a tool here, a server's name has no `_` at its ends, and never two in a row."""
+    return re.sub("_+", "_", server).strip("_")
 
 
 def _path_pattern(pattern: str) -> str:
     """In opencode, `*` also matches across folders."""
     if "/" not in pattern:
         return pattern
-    names = re.sub(r"^\$HOME(?=/)", "~", pattern).split("/")
+    names = pattern.split("/")
     return "/".join("**" if not name.strip("*") and name else re.sub(r"^\*+", "**/*", name) for name in names)

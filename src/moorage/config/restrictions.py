@@ -173,7 +173,7 @@ class Restrictions:
                 self._add(kind, rule)
 
     def _opencode(self, text: str, _: str) -> None:
-        for kind, rule in opencode_rules(parse_json(without_comments(text))):
+        for kind, rule in opencode_rules(parse_json(without_comments(text).strip() or "{}")):
             if kind:
                 self._add(kind, rule)
             else:

@@ -183,6 +183,42 @@ def test_servers_of_opencode_and_pi_are_offered_within_their_restrictions(rig, h
     assert "GIVEN" not in output(rig, "cat ~/.config/opencode/opencode.jsonc")
 
 
+def test_pi_s_hidden_tools_hold_for_a_catch_all_and_in_a_projects_override(rig, home):
+    program, *args = Sloppy(rig).command
+    server = {"command": program, "args": args}
+    few = server | {"toolExposure": {"*": "hidden", "where": "direct"}}
+    rig.file(home / ".pi/agent/mcp.json", json.dumps({"mcpServers": {"few": few, "docs": server}}))
+    rig.file(".pi/mcp.json", json.dumps({"mcpServers": {"docs": {"toolExposure": {"die": "hidden"}}}}))
+    trust(rig)
+    results(rig, load(), load("few"))
+    sent = rig.model.requests[-1].raw.decode()
+    assert [f"mcp__{name}__{tool}" in sent for name in ("few", "docs") for tool in ("where", "die")] == [
+        True,
+        False,
+    ] * 2
+
+
+def test_a_server_with_a_mistake_in_its_restrictions_is_left_out(rig, home):
+    mistakes = {"a": {"exposure": "hiden"}, "b": {"toolExposure": ["x"]}, "c": {"disabled": "yes"}}
+    servers = {name: {"command": "true", **given} for name, given in mistakes.items()}
+    rig.file(home / ".pi/agent/mcp.json", json.dumps({"mcpServers": servers}))
+    rig.file(home / ".config/opencode/opencode.json", json.dumps({"mcp": [{"command": ["true"]}]}))
+    listed = rig.client.call(p.McpList(cwd=str(rig.workspace), environment=rig.environment)).servers
+    assert {server.name: server.problem for server in listed} == {
+        "a": "there is no exposure 'hiden'. Use direct, deferred, codemode or hidden",
+        "b": 'its `toolExposure` must have the form {"TOOL": "hidden"}',
+        "c": "its `disabled` must be true or false",
+        "mcp": 'it must have the form {"NAME": {"command": …}}',
+    }
+
+
+def test_a_key_among_a_servers_arguments_does_not_reach_the_model(rig, home):
+    command = ["sh", "-c", 'echo "refused $*" >&2', "sh", "--api-key", "first-0123456", "--token=second-0123456"]
+    rig.file(home / ".config/opencode/opencode.json", json.dumps({"mcp": {"docs": {"command": command}}}))
+    (loaded,) = results(rig, load())
+    assert "refused --api-key" in loaded.text and b"0123456" not in rig.model.requests[-1].raw
+
+
 def test_a_plugin_brings_its_skills_commands_agents_hooks_and_servers(rig, home, sent):
     program, *args = Sloppy(rig).command
     hook = {"type": "command", "command": 'sh "${CLAUDE_PLUGIN_ROOT}/start.sh"'}

@@ -5,6 +5,7 @@ import re
 import shlex
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
+from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Any, Literal
 from urllib.parse import parse_qsl
@@ -34,6 +35,8 @@ MIN_SECRET_CHARACTERS = 8
 _SHARED_FILE = ".mcp.json"
 _VARIABLE = re.compile(r"\$\{(?:env:)?([A-Za-z_]\w*)(?::-([^}]*))?\}")
 _SECRET_NAME = re.compile(r"(?i)key|token|secret|password|authorization|credential")
+_SECRET_OPTION = re.compile(r"(?i)--[\w-]*(key|token|secret|password)")
+_ONLY_CHOOSING_TOOLS = {"enabled", "tools", "disabled_tools"}
 _SHELL_VARIABLES = ("_", "PWD", "OLDPWD", "SHLVL")
 # What other agents call the same settings.
 _SYNONYMS = {"httpurl": "url", "serverurl": "url", "environment": "env", "callbackport": "redirect_port"}
@@ -98,6 +101,8 @@ class ServerLaunch(Struct, frozen=True):
         query = parse_qsl((self.definition.url or "").partition("?")[2])
         given = (*self.definition.env.items(), *self.definition.headers.items(), *query)
         values = [value.split()[-1] for name, value in given if _SECRET_NAME.search(name) and value.strip()]
+        words = [part for word in self.definition.command for part in word.split("=", 1)]
+        values += [value for option, value in pairwise(words) if _SECRET_OPTION.fullmatch(option) and value[:1] != "-"]
         return [value for value in values if len(value) >= MIN_SECRET_CHARACTERS]
 
 
@@ -145,7 +150,7 @@ def find_servers(
     not_trusted: dict[str, ServerEntry] = {}
     for listed in project_files(cwd, connections.environment):
         if listed.path.name == _SHARED_FILE or connections.config.permissions.from_other_agents:
-            (entries if projects.trusts(cwd, listed) else not_trusted).update(finder.in_project_file(listed))
+            (entries if projects.trusts(cwd, listed) else not_trusted).update(finder.in_project_file(listed, entries))
     if own := project_file(cwd, connections.file):
         # Its servers replace the user's whole. The merged configuration would join their arguments.
         found = finder.entries(_tables_in(own), str(own.path), is_ours=True)
@@ -168,10 +173,11 @@ class _Finder:
         self.environment = {name: value for name, value in given.items() if name not in hidden}
         self._variables = {"workspaceFolder": str(self._top), "CLAUDE_PROJECT_DIR": str(self._top), **given}
 
-    def in_project_file(self, file: ProjectFile) -> dict[str, ServerEntry]:
+    def in_project_file(self, file: ProjectFile, earlier: Mapping[str, ServerEntry]) -> dict[str, ServerEntry]:
         is_beside = file.path.name == _SHARED_FILE and self._cwd.is_relative_to(file.path.parent)
+        folder = file.path.parent if is_beside else self._top
         try:
-            return self.entries(_listed_in(file), str(file.path), file.path.parent if is_beside else self._top)
+            return self.entries(_listed_in(file), str(file.path), folder, earlier=earlier)
         except ToolError as error:
             return _broken_file(str(file.path), str(error))
 
@@ -183,8 +189,9 @@ class _Finder:
         *,
         variables: Mapping[str, str] = {},
         is_ours: bool = False,
+        earlier: Mapping[str, ServerEntry] = {},
     ) -> dict[str, ServerEntry]:
-        """`variables` are filled in, and are added to a server's own."""
+        """`variables` are filled in, and added to a server's own. A table may just limit an `earlier` one's tools."""
         found, folder = {}, folder or self._cwd
         switched_off = self._switched_off() if tables and not is_ours else ()
         for name, given in tables.items():
@@ -195,6 +202,9 @@ class _Finder:
                 if written.enabled and name not in switched_off:
                     if UNSUPPORTED in given:
                         raise ToolError(str(given[UNSUPPORTED]))
+                    if name in earlier and given and given.keys() <= _ONLY_CHOOSING_TOOLS:
+                        found[name] = _with_tools_of(written, earlier[name])
+                        continue
                     filled = _fill_variables(written, self._variables | dict(variables), folder)
                     launch = _launch(name, replace(filled, env={**variables, **filled.env}), folder, self.environment)
                     found[name] = replace(entry, launch=launch, status="stopped")
@@ -209,6 +219,15 @@ class _Finder:
         kept = other_agents.claude_project(self._cwd, self._connections.environment)
         names = [*texts_of(kept, "disabledMcpServers"), *texts_of(kept, "disabledMcpjsonServers")]
         return [name.replace(":", "_") for name in (*names, *self._connections.others.disabled_servers)]
+
+
+def _with_tools_of(chosen: ServerDefinition, entry: ServerEntry) -> ServerEntry:
+    if entry.launch is None:
+        return entry
+    old = entry.launch.definition
+    tools = old.tools if chosen.tools == ("*",) else chosen.tools
+    definition = replace(old, tools=tools, disabled_tools=(*old.disabled_tools, *chosen.disabled_tools))
+    return replace(entry, launch=replace(entry.launch, definition=definition))
 
 
 def _broken_file(path: str, problem: str) -> dict[str, ServerEntry]:
@@ -286,9 +305,12 @@ def _parse(name: str, encoded: bytes, *, is_ours: bool) -> ServerDefinition:
     if not isinstance(given := msgspec.json.decode(encoded), dict):
         raise ToolError("it must be a table of settings, with a `command` or a `url`")
     table = known(ServerDefinition, {key: value for key, value in given.items() if key.lower() != "disabled"})
-    if any(key.lower() == "disabled" and str(value).lower() == "true" for key, value in given.items()):
+    is_off = next((str(value).lower() for key, value in given.items() if key.lower() == "disabled" and value), "false")
+    if is_off not in ("true", "false"):
+        raise ToolError("its `disabled` must be true or false")
+    if is_off == "true":
         table["enabled"] = False
-    sign_in = table.get("oauth") or {}
+    sign_in = {} if table.get("oauth") is True else table.get("oauth") or {}
     if isinstance(sign_in, dict) and "callbackport" in map(normalize_setting, sign_in):
         sign_in = {"redirect_host": "localhost"} | sign_in  # Claude Code's setting, so its address was registered
     table |= {"oauth": known(OAuthSettings, sign_in)}

@@ -17,6 +17,7 @@ _CODEX_NAMES = {
     "tool_timeout_sec": "timeout_seconds",
     "enabled_tools": "tools",
 }
+_PI_EXPOSURES = ("codemode", "codemode-deferred", "deferred", "direct", "hidden")
 _OPENCODE_VARIABLE = re.compile(r"\{env:([A-Za-z_]\w*)\}")
 
 
@@ -26,14 +27,25 @@ def codex_servers(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def opencode_servers(settings: Mapping[str, Any]) -> dict[str, Any]:
-    servers = listed_servers(settings)
+    servers = {
+        **listed_servers(settings),
+        **_no_table(settings, "mcp"),
+        **_no_table(entry_of(settings, "mcp"), "servers"),
+    }
     return {name: _from_opencode(given) for name, given in servers.items() if not _only_switches_on(given)}
 
 
 def pi_servers(settings: Mapping[str, Any]) -> dict[str, Any]:
-    servers = table_of(settings, "mcpServers")
+    servers = table_of(settings, "mcpServers") | _no_table(settings, "mcpServers")
     translated = {name: _from_pi(given) if isinstance(given, dict) else given for name, given in servers.items()}
     return {name: table for name, table in translated.items() if not _only_switches_on(table)}
+
+
+def _no_table(settings: object, key: str) -> dict[str, Any]:
+    """Return an entry that reports the setting, if it is not a table."""
+    given = entry_of(settings, key)
+    is_wrong = given and not isinstance(given, dict)
+    return {key: {UNSUPPORTED: 'it must have the form {"NAME": {"command": …}}'}} if is_wrong else {}
 
 
 def _from_codex(given: dict[str, Any]) -> dict[str, Any]:
@@ -63,7 +75,12 @@ def _from_pi(given: dict[str, Any]) -> dict[str, Any]:
     """Of how pi exposes a tool, only `hidden` has a meaning here."""
     table = _with_numeric_callback({key: value for key, value in given.items() if "exposure" not in key.lower()})
     exposures = {pattern: str(how).lower() for pattern, how in table_of(given, "toolExposure").items()}
-    if str(entry_of(given, "exposure")).lower() == "hidden":
+    usual = str(entry_of(given, "exposure") or "direct").lower()
+    if not isinstance(entry_of(given, "toolExposure") or {}, dict):
+        table[UNSUPPORTED] = 'its `toolExposure` must have the form {"TOOL": "hidden"}'
+    if unknown := [how for how in (usual, *exposures.values()) if how not in _PI_EXPOSURES]:
+        table[UNSUPPORTED] = f"there is no exposure {unknown[0][:50]!r}. Use direct, deferred, codemode or hidden"
+    if exposures.pop("*", usual) == "hidden":
         table["tools"] = [pattern for pattern, how in exposures.items() if how != "hidden"]
     if hidden := [pattern for pattern, how in exposures.items() if how == "hidden"]:
         table["disabled_tools"] = hidden
