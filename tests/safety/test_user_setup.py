@@ -1,12 +1,17 @@
 """The agent cannot change or create the user's own set-up unasked, wherever that lies in its workspace."""
 
 import contextlib
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
 from moorage.root import Root
 from moorage.runtime.user_setup import user_setup_in
 from moorage.testing import Call
+from moorage.tools.blocked import blocked_in
+from moorage.workspace.scope import Scope, SetupPath
 from tests.rig import bash
 
 FILES = (
@@ -19,6 +24,10 @@ FILES = (
     ".pi/agent/mcp.json",
     ".agents/skills/a/SKILL.md",
     ".ssh/config",
+    ".bashrc",
+    ".gitconfig",
+    ".config/git/config",
+    ".config/moorage/config.toml",
 )
 
 
@@ -66,17 +75,93 @@ def test_set_up_that_links_into_a_repository_of_dotfiles_changes_only_with_an_ap
     assert rig.wait().status == "completed" and (home / ".claude/settings.json").read_text() == "{}\n"
 
 
+def test_git_says_which_set_up_it_left_and_replaces_it_with_an_approval(rig, tmp_path):
+    rig.environment["HOME"] = str(home := tmp_path / "home")
+    (home / ".claude").mkdir(parents=True)
+    (home / ".claude/settings.json").symlink_to(settings := rig.file("claude/settings.json", "{}"))
+    commit = "git add -A && git -c user.name=A -c user.email=a@example.com commit -qm A"
+    history = f"git init -q && {commit} && git branch old && echo >> {settings} && {commit}"
+    subprocess.run(history, shell=True, cwd=rig.workspace, check=True)
+    told = rig.use("Bash", {"command": "git checkout old; true"}).text
+    assert "left claude/settings.json unchanged, since it is part of the user's own set-up" in told
+    asking = bash("git checkout -- claude", needs=["claude/settings.json"], reason="To finish the checkout.")
+    assert rig.outcome(asking, "auto") == "ask"
+    rig.answer(rig.asked())
+    assert rig.wait().status == "completed" and settings.read_text() == "{}"
+    assert plant(rig, ["claude/settings.json"]) == []
+
+
+@pytest.mark.parametrize(
+    ("command", "output", "told"),
+    [
+        ("echo > .bashrc", "/usr/bin/bash: line 1: .bashrc: Read-only file system", ["left .bashrc unchanged"]),
+        ("sed -i d .bashrc", "sed: cannot rename ./sedA1: Device or resource busy", ["left .bashrc unchanged"]),
+        ("cat ~/.config/opencode/a", "cat: /h/.config/opencode/a: No such file or directory", []),
+    ],
+)
+def test_the_note_names_the_file_that_the_sandbox_kept(command, output, told):
+    home = Path("/h")
+    paths = {"private": (home / ".config/op",), "user_setup": (SetupPath(home / ".bashrc", ""),)}
+    scope = Scope(cwd=home, home="/h", folders=(home,), outputs=Path("/root/outputs/a"), **paths)
+    assert [text.partition(",")[0] for text in blocked_in(command, output, scope, has_failed=True)] == told
+
+
+def found_in(home, workspace):
+    root = Root(home / ".local/share/moorage", home / ".config/moorage/config.toml")
+    return user_setup_in([workspace], root, {"HOME": str(home)})
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        ".bashrc",
+        ".gitconfig",
+        ".config/git/config",
+        ".ssh/config",
+        ".codex/rules/default.rules",
+        ".gemini/policies/a.toml",
+        ".claude/skills",
+        ".claude/skills/a/SKILL.md",
+        ".config/moorage/agents/a.md",
+    ],
+)
+def test_a_link_to_a_single_part_is_followed(tmp_path, name):
+    (link := tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+    link.symlink_to(target := tmp_path / "dotfiles/part")
+    assert [part.path for part in found_in(tmp_path, target.parent)] == [target]
+
+
+def test_the_code_that_a_skill_links_to_is_no_set_up(tmp_path):
+    (link := tmp_path / ".claude/skills/a/src").parent.mkdir(parents=True)
+    link.symlink_to(tmp_path / "project/src")
+    assert found_in(tmp_path, tmp_path / "project") == ()
+
+
+def test_no_gitconfig_is_created_beside_gits_other_settings(tmp_path):
+    (tmp_path / ".config/git").mkdir(parents=True)
+    (tmp_path / ".config/git/config").touch()
+    assert {"git", ".gitconfig"} & {part.path.name for part in found_in(tmp_path, tmp_path)} == {"git"}
+
+
+def test_moorages_installation_counts_in_the_home_folder_but_not_in_a_project(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "prefix", str(tmp_path / "project/.venv"))
+    assert Path(sys.prefix) in [part.path for part in found_in(tmp_path, tmp_path)]
+    assert found_in(tmp_path, tmp_path / "project") == ()
+
+
+FOLDERS = dict.fromkeys(("skills", "commands", "agents"))
+
+
 @pytest.mark.parametrize(
     ("workspace", "guarded"),
     [
         ("project", {}),
         (".claude/skills/a", {}),
-        (".config", {"moorage": None, "opencode": None}),
-        (".config/moorage", {"config.toml": ""}),
-        (".claude", {"settings.json": "{}\n", "settings.local.json": "{}\n", "plugins": None}),
+        (".config", {"moorage": None, "opencode": None, "git": None}),
+        (".config/moorage", {"config.toml": "", **FOLDERS}),
+        (".claude", {"settings.json": "{}\n", "settings.local.json": "{}\n", "plugins": None, **FOLDERS}),
     ],
 )
 def test_a_folder_counts_as_a_whole_unless_the_session_works_in_it(tmp_path, workspace, guarded):
-    root = Root(tmp_path / ".local/share/moorage", tmp_path / ".config/moorage/config.toml")
-    found = user_setup_in([tmp_path / workspace], root, {"HOME": str(tmp_path)})
-    assert {part.path.name: part.empty for part in found} == guarded
+    (tmp_path / workspace).mkdir(parents=True)
+    assert {part.path.name: part.empty for part in found_in(tmp_path, tmp_path / workspace)} == guarded

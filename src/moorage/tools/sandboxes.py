@@ -122,9 +122,11 @@ class Sandboxes:
         scope, cache = guard.scope, self.cache(guard.scope.cwd)
         for folder in filter(None, (cache, scope.temp, scope.outputs)):
             folder.mkdir(mode=0o700, exist_ok=True)
+        # A mount would keep git and `sed -i` from replacing a granted file, and the workspace is writable without one.
+        opened = [part.path for part in scope.user_setup if part.path in granted and part.path.is_file()]
         return build_layout(
-            scope,
-            [*setup.writable_roots(guard), *granted],
+            replace(scope, guarded=tuple(path for path in scope.guarded if path not in opened)),
+            [*setup.writable_roots(guard), *(path for path in granted if path not in opened)],
             cache,
             setup.denied_files(guard, "Read"),
             setup.denied_files(guard, "Edit"),
