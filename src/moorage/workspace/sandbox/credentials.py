@@ -10,7 +10,7 @@ _IN_HOME = """
     .config/gcloud .config/gh .config/glab-cli .config/git/credentials .config/op .cargo/credentials.toml .terraform.d
     .local/share/keyrings .local/share/python_keyring Library/Keychains .mozilla .config/google-chrome .config/chromium
     .codex .codex/auth.json .claude/.credentials.json .claude.json .gemini .pi .local/share/opencode
-    .config/opencode/opencode.json .config/opencode/opencode.jsonc .local/share/moorage
+    .config/opencode/opencode.json .config/opencode/opencode.jsonc .config/opencode/config.json .local/share/moorage
 """.split()  # noqa: SIM905
 
 
