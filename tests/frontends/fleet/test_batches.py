@@ -102,7 +102,7 @@ def test_a_cancelled_batch_keeps_its_work_and_goes_on_from_there(fleet):
     fleet.model.play(steps(bash("echo once >> notes"), bash(fleet.gate()), "Done."))
     fleet.write_jobs("a", "b", "c")
     fleet.worker()
-    run = fleet.start("--lease", "5")
+    run = fleet.start("--lease", "20")  # a worker hears of a cancel within a tenth of it
     (command,) = fleet.at_gate(1)
     assert "is cancelled" in fleet.desk.cli("fleet", "cancel").stdout
     done = finish(run)

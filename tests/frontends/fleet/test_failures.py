@@ -17,12 +17,15 @@ def test_three_workers_lose_a_worker_a_machine_and_the_server_and_each_job_has_o
     fleet.model.play(steps(bash("echo before >> notes"), bash(fleet.gate()), bash("echo after >> notes"), "Done."))
     jobs = [f"job{number}" for number in range(9)]
     fleet.write_jobs(*({"id": job, "check": "grep after notes"} for job in jobs))
-    first, second, _ = (fleet.worker(slots=2) for _ in range(3))
+    first, second, third = (fleet.worker(slots=2) for _ in range(3))
     run = fleet.start(*LEASE)
     fleet.at_gate(6)
     first.kill_worker()
     second.lose()
     fleet.server.kill()
+    for machine in (first, third):  # a lease that ended after the gate opened could cut the next command off
+        ends = [machine.wait(session.id).error.code for session in machine.client.call(p.SessionList()).sessions]
+        assert ends == ["lease_expired"] * 2
     fleet.server.start()
     fleet.worker(on=first, slots=2)
     fleet.open_gate()
