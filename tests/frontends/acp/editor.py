@@ -166,11 +166,15 @@ class Editor:
         return self._asked.get(timeout=PATIENCE)
 
     def write(self, line):
-        """Past the SDK, which sends nothing that is wrong."""
+        """Past the SDK, which sends nothing that is wrong. A short line is in the pipe when this returns."""
         if isinstance(line, dict):
             self._methods[line.get("id")] = line.get("method")
         data = line if isinstance(line, bytes) else json.dumps(line).encode()
-        self._loop.call_soon_threadsafe(self.process.stdin.write, data + b"\n")
+
+        async def write():
+            self.process.stdin.write(data + b"\n")
+
+        self.run(write())
 
     def exchange(self, method, params):
         """The response to a request that the SDK would not send."""

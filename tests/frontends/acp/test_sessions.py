@@ -29,7 +29,8 @@ def test_signing_in_is_offered_in_the_form_that_the_editor_has(rig, connect):
     editor.call("authenticate", method_id=method.id)
     assert editor.new()
     (plain,) = editor.call("initialize", protocol_version=7).auth_methods
-    assert "type" not in editor.lines[-1]["result"]["authMethods"][0] and "moorage login" in plain.description
+    *_, answer = (line["result"] for line in editor.lines if "result" in line)  # the commands may be announced after it
+    assert "type" not in answer["authMethods"][0] and "moorage login" in plain.description
     older = s.ClientCapabilities(field_meta={"terminal-auth": True})
     (legacy,) = editor.call("initialize", protocol_version=1, client_capabilities=older).auth_methods
     assert legacy.field_meta["terminal-auth"]["args"][-1] == "login"

@@ -142,7 +142,8 @@ async def test_usage_compact_export_fork_and_new(rig):
         await user.asks("/compact", "the history")
         user.send("/export 'out.md'")
         user.send("/export out.md")
-        await user.sees("Wrote", "File exists")
+        await user.sees("Wrote")
+        await user.until(lambda: "File exists" in " ".join(user.screen.split()))  # it wraps after a path of any length
         assert "Hello there." in rig.file("out.md").read_text()
         rig.file(f"moorage-{first}.md").symlink_to(rig.file("precious", "Mine."))
         user.send("/export")

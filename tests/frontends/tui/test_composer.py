@@ -42,9 +42,9 @@ async def test_an_at_sign_completes_files_and_attaches_images(rig):
     rig.file("my shot.png", picture((8, 8)))
     async with opened(rig, ["Seen."]) as user:
         user.type("See @dtable")
-        await user.sees("src/deep/tide_table.py")
+        await user.is_offered("src/deep/tide_table.py", "@dtable")
         user.press("tab", *"@sho")
-        await user.sees("my shot.png")
+        await user.is_offered("my shot.png", "@sho")
         user.press("enter", "enter")
         await user.sees("Seen.", "[1 image]")
         (message,) = rig.events(p.UserMessage, user.session)
@@ -138,8 +138,7 @@ async def test_quitting_leaves_the_work_running_and_keeps_the_draft(rig):
 
 async def test_deleting_a_session_deletes_its_draft_and_history_and_no_other_session_s(own):
     async with opened(own, ["One.", "Two."]) as user:
-        user.send("first-words")
-        await user.sees("One.")
+        await user.asks("first-words", "One.")
         user.type("cleared-words")
         user.press("ctrl+c")
         user.send(f"/attach {own.file('../notes.txt', 'attached-words')}")

@@ -48,6 +48,7 @@ async def test_a_host_restart_is_a_brief_notice_and_a_stopped_host_stays_stopped
         own.file("go", "")
         await user.sees("Done.")
         assert (user.draft, user.screen.count("  early")) == ("my draft", 1)
+        assert own.wait(user.session).status == "completed"
         own.stop_host()
         await user.sees("The host is not running")
         assert not is_locked(own.root.host_lock)

@@ -50,7 +50,9 @@ async def test_a_denial_that_comes_too_late_is_not_left_as_the_answer_to_the_nex
         await user.until(lambda: user.draft == "not that")
         rig.answer(rig.snapshot(user.session).interactions[0])
         assert rig.wait(user.session).status == "waiting"
-        user.app.chat.controls.press("enter")  # before the screen has heard of either
+        async with user.app.chat._in_order:  # so that the denial is refused once the next approval is there
+            user.app.chat.controls.press("enter")  # before the screen has heard of either
+            await user.sees("$ touch b", "Run this command?")
         await user.reads("$ touch b", "Your draft comes back")
         user.press("enter")
         await user.sees("Done.")

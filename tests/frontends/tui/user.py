@@ -78,6 +78,11 @@ class User:
         await self.sees(*texts)
         await asyncio.sleep(ARMING_SECONDS)
 
+    async def is_offered(self, text, typed):
+        """The choices for the start of a word stay on the screen, and take no key, until the whole word's are found."""
+        await self.until(lambda: (word := self.app.chat.completer._offered_for) and word.typed == typed)
+        await self.sees(text)
+
     async def asks(self, text, answer):
         self.send(text)
         await self.sees(answer)

@@ -164,6 +164,7 @@ def test_a_notification_that_the_browser_no_longer_allows_is_dropped(rig, device
     session = rig.session(mode="ask")
     page = open_app("settings")
     expect(page.get_by_text("Web Push is not available")).to_be_visible()
+    expect(page.locator(f".session-links [href$='{session}']")).to_be_visible()  # only a change is announced
     page.evaluate("""() => {
         const show = ServiceWorkerRegistration.prototype.showNotification;
         ServiceWorkerRegistration.prototype.showNotification = function (title, options) {
@@ -193,6 +194,7 @@ def test_a_push_is_shown_by_the_worker_and_an_open_page_tells_without_one(rig, g
     earlier = rig.session(mode="ask")
     page = open_app("settings")
     expect(page.get_by_text("Web Push is not available")).to_be_visible()
+    expect(page.locator(f".session-links [href$='{earlier}']")).to_be_visible()  # only a change is announced
     # Chromium can drop a notification if it is asked for the list of them while that one is being shown.
     record = """() => {
         const show = ServiceWorkerRegistration.prototype.showNotification;

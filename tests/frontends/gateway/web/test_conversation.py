@@ -18,6 +18,11 @@ from tests.rig import bash, files_holding, steps, until
 pytestmark = pytest.mark.e2e
 
 MARKUP = '<img src=x onerror="window.ran=1"><script>window.ran=1</script>'
+STORED_KEYS = """async () => {
+    const result = request => new Promise(done => request.onsuccess = () => done(request.result));
+    const database = await result(indexedDB.open("keyval-store"));
+    return result(database.transaction("keyval").objectStore("keyval").count());
+}"""
 WRITE = Call("Write", {"path": "m", "content": ""})
 
 
@@ -45,7 +50,7 @@ def test_markup_from_a_model_a_file_or_a_title_stays_text(rig, open_app):
     expect(page.locator(".markdown a")).to_have_attribute("href", "https://a.example/p.png")
     assert page.locator("main :is(img, script, #f), .session-links img").count() == 0
     press(page, "Copy code")
-    assert page.evaluate("navigator.clipboard.readText()") == f"{MARKUP}\n"
+    until(lambda: page.evaluate("navigator.clipboard.readText()") == f"{MARKUP}\n", "the code in the clipboard")
     assert page.evaluate("window.ran") is None
 
 
@@ -171,6 +176,7 @@ def test_typed_text_outlasts_back_a_reload_and_a_closed_tab(rig, device, open_ap
     page.get_by_label("Your answer", exact=True).fill("Because.")
     box(page).fill("A draft")
     attach(page, "shot.png", picture((20, 20)), "image/png")
+    until(lambda: page.evaluate(STORED_KEYS), "the attachment to be stored")
     page.go_back()
     expect(box(page)).to_have_value("A first prompt")
     page.reload()
