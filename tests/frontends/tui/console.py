@@ -74,6 +74,11 @@ class Console:
         self.screen.resize(rows, columns)
         fcntl.ioctl(self._master, termios.TIOCSWINSZ, struct.pack("HHHH", rows, columns, 0, 0))
 
+    def hang_up(self):
+        """As when its window is closed. The descriptor stays in use, so that it can be closed as usual."""
+        with open(os.devnull) as nothing:  # noqa: PTH123
+            os.dup2(nothing.fileno(), self._master)
+
     def type(self, text):
         os.write(self._master, text.encode(errors="surrogateescape"))
 

@@ -184,3 +184,12 @@ def test_closing_the_terminal_leaves_the_turn_running(rig):
     rig.file("go", "")
     (session,) = rig.client.call(p.SessionList(cwd=str(rig.workspace))).sessions
     assert rig.wait(session.id).answer == "Done."
+
+
+@pytest.mark.e2e
+def test_it_exits_once_its_terminal_is_gone_though_no_signal_tells_it(rig):
+    deaf = ["sh", "-c", f"trap '' HUP; exec {BIN / 'moorage'}"]
+    with Console(deaf, rig.workspace, rig.environment) as terminal:
+        terminal.until("Ask anything")
+        terminal.hang_up()
+        until(lambda: terminal.process.poll() is not None, "its exit")

@@ -1,14 +1,19 @@
 """Corrects how Textual reads the keyboard. It has no setting for these faults, so two of its names are replaced."""
 
-import codecs
+import os
 import re
+import signal
 from collections.abc import Iterable
-from functools import partial
+from encodings import utf_8
+from typing import TYPE_CHECKING
 
 from textual._xterm_parser import BRACKETED_PASTE_END, BRACKETED_PASTE_START, XTermParser
 from textual.drivers import linux_driver
 from textual.events import Paste
 from textual.message import Message
+
+if TYPE_CHECKING:
+    from _typeshed import ReadableBuffer
 
 _LATE_ANSWER = re.compile(r"\x1b]11;[^\x07\x1b]*(?:\x07|\x1b\\)|\x1b\[\?[\d;]*c")  # to `terminal.TerminalProbe`
 _ALT_FUNCTION_KEY = re.compile(r"\x1b\x1b[\[O](\d{0,2})(?:;(\d))?([A-DFHP-S~])")
@@ -45,11 +50,25 @@ class KeyParser(XTermParser):
                     yield Paste(text.replace("\0", ""))
 
 
+class InputDecoder(utf_8.IncrementalDecoder):
+    """Textual's is strict, so one byte that is not UTF-8, as in a paste from an old file, would end the UI.
+
+    If the terminal is closed and no SIGHUP arrives, Textual would also go on reading from it for ever, at full speed.
+    """
+
+    def __init__(self) -> None:
+        super().__init__("replace")
+
+    def decode(self, input: "ReadableBuffer", final: bool = False) -> str:  # noqa: FBT001, FBT002
+        if not input and not os.isatty(0):
+            os._exit(128 + signal.SIGHUP)  # an orderly exit would write to the terminal
+        return super().decode(input, final)
+
+
 def patch_textual() -> None:
     driver = vars(linux_driver)
     driver["XTermParser"] = KeyParser
-    # Its decoder is strict, so one byte that is not UTF-8, as in a paste from an old file, would end the UI.
-    driver["getincrementaldecoder"] = lambda name: partial(codecs.getincrementaldecoder(name), "replace")
+    driver["getincrementaldecoder"] = lambda _: InputDecoder
 
 
 def _as_modern_keys(typed: str) -> str:
