@@ -34,7 +34,7 @@ E2E_IN_THE_DEFAULT_MODE = re.compile(
         | features/hooks/test_(hooks|other_agents)
         | features/landing/test_commit
         | features/links/test_confinement
-        | features/mcp/test_(client_features|http|schemas|servers)
+        | features/mcp/test_(client_features|http|restarts|schemas|servers)
         | features/undo/test_failures
         | frontends/acp/test_(asking|connection)
         | frontends/cli/

@@ -7,10 +7,10 @@ import pytest
 
 from moorage import protocol as p
 from tests.features.mcp.remote import Remote
-from tests.features.mcp.support import docs, load, serve
+from tests.features.mcp.support import calls_are_allowed, docs, load, serve
 from tests.rig import bash, gated, is_alive, steps, until
 
-pytestmark = pytest.mark.e2e
+pytestmark = [pytest.mark.e2e, calls_are_allowed]
 
 SCRIPT = steps(load(), docs("wait"), docs("echo"), "Done.")
 
