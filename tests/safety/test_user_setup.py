@@ -65,7 +65,8 @@ def test_set_up_that_links_into_a_repository_of_dotfiles_changes_only_with_an_ap
     (home / ".codex").mkdir(parents=True)
     (home / ".codex/config.toml").symlink_to(rig.file("codex/config.toml", ""))
     (home / ".claude").symlink_to(rig.file("claude/CLAUDE.md", "Be brief.").parent)
-    assert plant(rig, ["codex/config.toml", "claude/settings.json", "vim/vimrc"]) == ["vim/vimrc"]
+    (home / ".codex/skills").symlink_to(rig.file("kit/a/SKILL.md", "Tidy.").parents[1])
+    assert plant(rig, ["codex/config.toml", "claude/settings.json", "kit/a/SKILL.md", "vim/vimrc"]) == ["vim/vimrc"]
     assert rig.outcome(Call("Write", {"path": "claude/settings.json", "content": "{}"}), "auto") == "ask"
     rig.answer(rig.asked())
     assert rig.wait().status == "completed" and (home / ".claude/settings.json").read_text() == "{}"
@@ -108,7 +109,7 @@ def test_the_note_names_the_file_that_the_sandbox_kept(command, output, told):
 
 def found_in(home, workspace):
     root = Root(home / ".local/share/moorage", home / ".config/moorage/config.toml")
-    return user_setup_in([workspace], root, {"HOME": str(home)})
+    return user_setup_in([workspace], root, {"HOME": str(home)}, lambda _: ("skills", "commands"))
 
 
 @pytest.mark.parametrize(

@@ -21,10 +21,8 @@ SYSTEM_FOLDERS = ("/etc/opencode", "/Library/Application Support/opencode")
 _FAMILIES = {"bash": "Bash", "edit": "Edit", "read": "Read", "webfetch": "WebFetch", "websearch": "WebSearch"}
 _SYNONYMS = {"shell": "bash", **dict.fromkeys(("write", "patch", "apply_patch", "multiedit"), "edit")}
 _NEED_NO_RULE = ("doom_loop", "browser", "execute", "experimental_image_generate")  # Moorage has no such tools
-# Any name but these, and those of the families, is taken for an MCP server or one of its tools.
-_HAVE_NO_RULE = re.compile(
-    r"\*|glob|grep|list|lsp|task|subagent|skill|question|todo(read|write)|codesearch|external_directory|opencode_\w+"
-)
+# Any other name is taken for an MCP server or one of its tools.
+_BUILT_IN_NAME = re.compile(r"\*|[a-z]+|external_directory|opencode_\w+")
 _MCP_NAME = re.compile(r"[\w*-]{1,200}", re.ASCII)
 _ACTIONS = ("allow", "ask", "deny")
 _SWITCHES = {"true": "allow", "false": "deny"}
@@ -150,7 +148,8 @@ def _entry(tool: str, pattern: str, action: object) -> _Entry:
 def _rules(entry: _Entry, servers: set[str]) -> list[str]:
     family, pattern = _FAMILIES.get(entry.tool), entry.pattern.replace("\\", "\\\\")
     if family is None:
-        is_of_a_server = pattern == "*" and _MCP_NAME.fullmatch(entry.tool) and not _HAVE_NO_RULE.fullmatch(entry.tool)
+        is_built_in = entry.tool not in servers and _BUILT_IN_NAME.fullmatch(entry.tool)
+        is_of_a_server = pattern == "*" and _MCP_NAME.fullmatch(entry.tool) and not is_built_in
         built_in = [family for tool, family in _FAMILIES.items() if fnmatchcase(tool, entry.tool)]
         return built_in + _mcp_rules(entry.tool, servers) if is_of_a_server else []
     if pattern == "*":

@@ -130,6 +130,10 @@ class FeatureCallbacks(Generic[S]):
         """Secret values, which commands may be given and which are masked in whatever is logged or shown."""
         return {}
 
+    def user_folders(self, agent: str) -> Sequence[str]:
+        """Names what it reads without trust from the user's folder for an agent, such as `.claude`, to be guarded."""
+        return ()
+
     async def guarded_paths(self, session: S) -> Sequence[Path]:
         """Files and folders that the agent may change only with an approval, below full mode."""
         return ()

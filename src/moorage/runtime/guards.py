@@ -47,6 +47,9 @@ async def find_sandbox_context(
     elif state.settings.mode != "full":
         backend, why = await services.sandboxes.find(environment, folders)
 
+    def read_by_features(agent: str) -> list[str]:
+        return [name for feature in services.features for name in feature.user_folders(agent)]
+
     def look() -> SandboxContext:
         fleet = Path(os.path.realpath(root.fleet))
         own = (root.path, *root.private_paths, root.spare_sockets, fleet)
@@ -57,7 +60,7 @@ async def find_sandbox_context(
         enclosing, enclosed = _job_enclosure(root.path, fleet, needed)
         in_use = [*needed, *map(Path, [home, *os.get_exec_path(environment)])]
         has_own_tmp = backend is not None and backend.name == "bubblewrap" and Path("/tmp") not in folders
-        user_setup = user_setup_in(folders, root, environment)
+        user_setup = user_setup_in(folders, root, environment, read_by_features)
         scope = Scope(
             cwd=cwd,
             home=home,

@@ -7,7 +7,7 @@ not change or create one unasked, even if it works in the home folder, or in a r
 import contextlib
 import os
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
 
@@ -17,18 +17,19 @@ from moorage.root import Root
 from moorage.workspace.sandbox.layout import is_in, outermost
 from moorage.workspace.scope import SetupPath
 
-MAX_ENTRIES = 2000  # of one folder, such as `skills`, that are checked for links
+MAX_ENTRIES = 2000  # of one folder, such as `agents`, that are checked for links
 
-# What is read from each agent's folder. The folder counts as a whole, unless the session works inside it.
+# What is read from each agent's folder, besides what features name. The folder counts as a whole, unless the session
+# works inside it.
 _PARTS = {
-    ".agents": ("skills", "commands"),
-    ".claude": ("settings.json", "settings.local.json", "plugins", "skills", "commands", "agents"),
-    ".codex": ("config.toml", "hooks.json", "rules", "skills", "prompts"),
-    ".gemini": ("settings.json", "policies", "skills", "commands"),
-    ".opencode": (*FILE_NAMES, "skills", "commands", "command"),
-    ".pi": ("mcp.json", "skills", "prompts"),
+    ".agents": (),
+    ".claude": ("settings.json", "settings.local.json", "plugins", "agents"),
+    ".codex": ("config.toml", "hooks.json", "rules"),
+    ".gemini": ("settings.json", "policies"),
+    ".opencode": FILE_NAMES,
+    ".pi": ("mcp.json",),
 }
-_OWN_PARTS = ("config.toml", "skills", "commands", "agents")
+_OWN_PARTS = ("config.toml", "agents")
 # By a file's suffix or, if it has none, its name. Anything else is a folder.
 _EMPTY = {
     **dict.fromkeys((".json", ".jsonc"), "{}\n"),
@@ -36,9 +37,11 @@ _EMPTY = {
 }
 
 
-def user_setup_in(folders: Sequence[Path], root: Root, environment: Mapping[str, str]) -> tuple[SetupPath, ...]:
-    """Return the real paths, whether or not they exist."""
-    named = [*_settings(root, environment)]
+def user_setup_in(
+    folders: Sequence[Path], root: Root, environment: Mapping[str, str], more_parts: Callable[[str], Iterable[str]]
+) -> tuple[SetupPath, ...]:
+    """Return the real paths, whether or not they exist. `more_parts` names what features read in an agent's folder."""
+    named = [*_settings(root, environment, more_parts)]
     if is_in(Path(os.path.realpath(home_folder(environment))), folders):  # elsewhere it is the project's own
         named += [sys.prefix, sys.base_prefix]
     found = {Path(os.path.realpath(path)): _empty(Path(path)) for path in named}
@@ -50,15 +53,15 @@ def _empty(path: Path) -> str | None:
     return _EMPTY.get(path.suffix or path.name)
 
 
-def _settings(root: Root, environment: Mapping[str, str]) -> Iterator[str]:
+def _settings(root: Root, environment: Mapping[str, str], more_parts: Callable[[str], Iterable[str]]) -> Iterator[str]:
     home = home_folder(environment)
     configs = environment.get("XDG_CONFIG_HOME") or f"{home}/.config"
     yield from (str(root.config), f"{home}/.bashrc", f"{environment.get('CLAUDE_CONFIG_DIR') or home}/.claude.json")
     # An empty ~/.gitconfig would take the place of the other file in `git config --global`.
     if os.path.lexists(f"{home}/.gitconfig") or not os.path.lexists(f"{configs}/git/config"):
         yield f"{home}/.gitconfig"
-    tops = {agent_folder(agent, environment): parts for agent, parts in _PARTS.items()}
-    tops |= dict.fromkeys((str(root.config.parent), f"{configs}/moorage"), _OWN_PARTS)
+    tops = {agent_folder(agent, environment): (*parts, *more_parts(agent)) for agent, parts in _PARTS.items()}
+    tops |= dict.fromkeys((str(root.config.parent), f"{configs}/moorage"), (*_OWN_PARTS, *more_parts(".moorage")))
     tops |= dict.fromkeys((f"{home}/.ssh", f"{configs}/git"), ("config",))
     for top, parts in tops.items():
         yield top
@@ -68,7 +71,7 @@ def _settings(root: Root, environment: Mapping[str, str]) -> Iterator[str]:
 
 
 def _entries(folder: str, *, is_top: bool = True) -> Iterator[os.DirEntry[str]]:
-    """Below the first level only files such as `NAME/SKILL.md` count, since a skill may link to a project's code."""
+    """Below the first level only Markdown and TOML files count, since other links may lead to a project's code."""
     with contextlib.suppress(OSError), os.scandir(folder) as entries:
         for entry in entries:
             if is_top:

@@ -25,7 +25,7 @@ from moorage.features.skills import api as op
 from moorage.features.skills import grants
 from moorage.features.skills.api import SKILLS, SkillSettings
 from moorage.features.skills.grants import LOADED
-from moorage.features.skills.inventory import BUILT_IN, Inventory, Skill, SkillLoader
+from moorage.features.skills.inventory import BUILT_IN, Inventory, Skill, SkillLoader, command_folders
 from moorage.features.skills.rendering import render_list, render_skill
 from moorage.features.skills.tools import LoadSkill, SkillSearch, why_unusable
 from moorage.features.skills.view import SkillView
@@ -156,6 +156,9 @@ class SkillFeature(Feature, HookProvider):
                 folder = dict.fromkeys(["CLAUDE_SKILL_DIR"], skill.folder) if skill.folder else {}
                 tables.append(HookTables(skill.source, skill.hooks, skill.variables | folder))
         return tables
+
+    def user_folders(self, agent: str) -> Sequence[str]:
+        return ("skills", *command_folders(agent))
 
     def project_files(self, cwd: Path) -> Sequence[ProjectFile]:
         inventory = self._loader.inventory(Sources.of_project(self.services.root, cwd), SkillSettings())

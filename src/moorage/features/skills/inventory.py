@@ -41,6 +41,10 @@ _SPELLINGS = {normalize_key(key): key for key in _KNOWN.split()}
 _RULE = r"[\w*-]+(?:\((?:[^()]|\([^()]*\))*\))?"
 
 
+def command_folders(agent: str) -> tuple[str, ...]:
+    return _COMMAND_FOLDERS.get(agent, ("commands",))
+
+
 class Skill(Struct, frozen=True, kw_only=True):
     """A skill or a command. A command is a single file, and so has no `folder`."""
 
@@ -154,7 +158,7 @@ class _Search:
                 top = f"{home}/skills"
                 yield from self._skills(top, os.path.realpath(top), 0, is_users=home == users[agent])
             for agent, home in present.items():
-                for top in (f"{home}/{name}" for name in _COMMAND_FOLDERS.get(agent, ["commands"])):
+                for top in (f"{home}/{name}" for name in command_folders(agent)):
                     yield from self._commands(top, os.path.realpath(top), (), is_users=home == users[agent])
         for plugin in self._sources.plugins:
             yield from (replace(found, plugin_root=plugin.root) for found in self._in_plugin(plugin))
